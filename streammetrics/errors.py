@@ -1,0 +1,63 @@
+"""Everything that streammetrics raises on purpose.
+
+Messages name options in backticks, by their Python names; the command line respells them as flags.
+"""
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+
+class StreamMetricsError(Exception):
+    """The base of every error below."""
+
+
+class OptionError(StreamMetricsError, ValueError):
+    """An option is wrong, or options contradict each other."""
+
+
+class InputError(StreamMetricsError, ValueError):
+    """The data cannot be read, or holds a wrong value."""
+
+
+class StateError(StreamMetricsError):
+    """A state or monitor store cannot be read, written or merged."""
+
+
+class DuplicatePartError(StateError):
+    """An update or merge would count the same rows twice."""
+
+
+class BusyError(StateError):
+    """Another run is using the monitor store."""
+
+
+class MemoryLimitError(StreamMetricsError):
+    """The state would outgrow its memory budget."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, if one is near."""
+    nearest = difflib.get_close_matches(name, list(known), n=1)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def listing(items: Sequence[str], most: int = 5) -> str:
+    """The first few items, and how many more there are."""
+    rest = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + rest
+
+
+def counted(count: float, noun: str) -> str:
+    return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
+
+
+def excerpt(value: object) -> str:
+    """A user's value, quoted and short enough for a message."""
+    text = repr(value)
+    return text if len(text) <= 80 else f"{text[:77]}..."
+
+
+def reason(error: BaseException) -> str:
+    """The gist of another library's error."""
+    text = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
+    return text.splitlines()[0].rstrip(".")
