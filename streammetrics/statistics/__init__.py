@@ -1,0 +1,1 @@
+"""Mergeable sums, moments and sketches, and the compiled kernels that fill them."""

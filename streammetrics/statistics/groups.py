@@ -1,0 +1,64 @@
+"""Key columns of any type, turned into group numbers and back."""
+
+import secrets
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from streammetrics.compiling import Ints
+from streammetrics.statistics.index import Index
+
+# Every 64-bit word can be a key, so null is one drawn at random: 5e-20 that a given key equals it.
+_NULL = secrets.randbits(64) - 2**63
+
+
+def fits_word(kind: pl.DataType) -> bool:
+    wide = kind in (pl.Int128, pl.UInt128) or kind.is_decimal()
+    return not wide and (kind.is_numeric() or kind in (pl.Boolean, pl.Date, pl.Datetime, pl.Categorical, pl.Enum))
+
+
+class Grouper:
+    """Numbers the distinct rows of key columns whose types stay the same from call to call."""
+
+    def __init__(self, width: int) -> None:
+        self.index = Index(width)
+        self._text: pl.Categorical | None = None
+        # Polars forgets a categorical's codes once no column of its type is alive.
+        self._samples: list[pl.Series] = []
+
+    def number(self, keys: Sequence[pl.Series]) -> Ints:
+        keys = [key if fits_word(key.dtype) else self._categorize(key) for key in keys]
+        self._samples = self._samples or [key.clear() for key in keys]
+        words = [_words(key) for key in keys]
+        return self.index.number(words[0][None] if len(words) == 1 else np.stack(words))
+
+    def keys(self) -> pl.DataFrame:
+        """The distinct keys, in the order of their numbers."""
+        return pl.DataFrame([_values(*pair) for pair in zip(self.index.words(), self._samples, strict=True)])
+
+    def _categorize(self, key: pl.Series) -> pl.Series:
+        self._text = self._text or pl.Categorical(pl.Categories.random())
+        return key.cast(pl.String).cast(self._text)
+
+
+def _words(key: pl.Series) -> Ints:
+    physical = key.to_physical()
+    if physical.dtype.is_float():
+        physical = physical.cast(pl.Float64)
+    if physical.dtype in (pl.Float64, pl.UInt64):
+        physical = physical.reinterpret(dtype=pl.Int64)
+    if physical.has_nulls():
+        physical = physical.cast(pl.Int64).fill_null(_NULL)
+    return np.ascontiguousarray(physical.to_numpy(), dtype=np.int64)
+
+
+def _values(words: Ints, sample: pl.Series) -> pl.Series:
+    kind, key = sample.dtype, pl.Series(sample.name, words)
+    if _NULL in words:
+        key = key.scatter(np.flatnonzero(words == _NULL), None)
+    if kind.is_float() or kind == pl.UInt64:
+        return key.reinterpret(dtype=pl.Float64 if kind.is_float() else pl.UInt64).cast(kind)
+    if isinstance(kind, pl.Categorical | pl.Enum):
+        return key.cast(sample.to_physical().dtype).cat.to(kind).cast(pl.String)
+    return key.cast(kind)

@@ -1,0 +1,263 @@
+"""The per-row loop: check a block of rows, fill its terms, and add them to their groups."""
+
+import math
+
+import numpy as np
+
+from streammetrics.compiling import (
+    Floats,
+    Floats2,
+    Ints,
+    Ints2,
+    OutFloats,
+    OutFloats2,
+    OutInts,
+    inner,
+    kernel,
+    reordering,
+)
+from streammetrics.intrinsics import bits_of, call_at, float_from, prefetch
+from streammetrics.statistics.combining import MAXIMUM, add, add_centre, add_term
+from streammetrics.statistics.layout import (
+    ADDRESS,
+    FIRST_EXTRA,
+    JOINT_SPREAD,
+    KIND,
+    PARAMETER_BITS,
+    PREDICTION_MEAN,
+    PREDICTION_SPREAD,
+    STATUS,
+    TRUTH_SPREAD,
+    W_ROW,
+    X_ROW,
+    Layout,
+    P,
+    W,
+    Y,
+)
+from streammetrics.statistics.terms import NO_PREDICTION, NO_TRUTH, SCORED, WEIGHTLESS, Kind
+
+# A block's inputs stay in the first-level cache, and a plain sum over it errs by under 1e-13.
+BLOCK = 512
+SHORTEST_RUN = 12  # equal keys that are worth reducing together
+_COUNT = int(Kind.COUNT)
+_STRIP = 32
+
+NO_WEIGHTS = np.empty(0)
+NO_EXTRAS = np.empty((0, 0))
+ONE_GROUP = np.empty(0, dtype=np.int64)
+
+
+def score(
+    layout: Layout, y: Floats, p: Floats, w: Floats, extras: Floats2, groups: Ints, table: OutFloats2, pair: int
+) -> bool:
+    """Add rows to one pair's share of `table`, which has a row for each group.
+
+    Returns False if a row holds a wrong value; the table is then spoilt.
+    """
+    # The last row takes each term's total. Padding keeps the rows from competing for the same cache sets.
+    block = np.empty((layout.block_rows + 1, BLOCK + 8 + len(layout.terms) // 8 * 8))
+    return _score(y, p, w, extras, groups, layout.program, table, pair * layout.width, layout.width, block)
+
+
+@kernel
+def _score(
+    y: Floats,
+    p: Floats,
+    w: Floats,
+    extras: Floats2,
+    groups: Ints,
+    program: Ints2,
+    table: OutFloats2,
+    offset: int,
+    width: int,
+    block: OutFloats2,
+) -> bool:
+    first_term = FIRST_EXTRA + len(extras)
+    totals = block[-1]
+    for start in range(0, len(y), BLOCK):
+        count = min(BLOCK, len(y) - start)
+        if not _load(y[start:], p[start:], w[start:], count, block):
+            return False
+        for extra in range(len(extras)):
+            if not _load_extra(extras[extra, start:], count, block[W], block[FIRST_EXTRA + extra]):
+                return False
+        for term in range(len(program)):
+            step = program[term]
+            out, w_row, x_row = block[first_term + term], block[step[W_ROW]], block[step[X_ROW]]
+            a = float_from(step[PARAMETER_BITS])
+            totals[term] = call_at(step[ADDRESS], count, out, w_row, block[Y], block[P], x_row, a)
+
+        keys = groups[start : start + count]
+        if _changes(keys) * SHORTEST_RUN > count:
+            _scatter(block, first_term, program, keys, table, offset, width)
+            continue
+        low = 0
+        while low < count:
+            high = _end_of_run(keys, low) if len(keys) else count
+            row = table[keys[low] if len(keys) else 0, offset : offset + width]
+            _reduce(block, first_term, program, low, high, high - low == count, row)
+            low = high
+    return True
+
+
+@inner
+def _reduce(block: Floats2, first_term: int, program: Ints2, low: int, high: int, whole: bool, row: OutFloats) -> None:
+    """The fast path: add a run of rows that share a group."""
+    first_at = len(row) - 2 * len(program)
+    _add_run_moments(row, first_at > PREDICTION_MEAN, block[W, low:high], block[Y, low:high], block[P, low:high])
+    for term in range(len(program)):
+        values, kind, total = block[first_term + term, low:high], program[term, KIND], block[-1, term]
+        if kind == MAXIMUM:
+            add_term(row, first_at + 2 * term, kind, _largest(values))
+        elif total != 0 or kind != _COUNT:
+            add(row, first_at + 2 * term, total if whole else _total(values))
+
+
+@inner
+def _scatter(
+    block: Floats2, first_term: int, program: Ints2, keys: Ints, table: OutFloats2, offset: int, width: int
+) -> None:
+    """Add rows one by one, in strips whose groups stay in the cache from one term to the next."""
+    first_at = width - 2 * len(program)
+    joint = first_at > PREDICTION_MEAN
+    for low in range(0, len(keys), _STRIP):
+        strip, ahead = keys[low : low + _STRIP], keys[low + _STRIP : low + 2 * _STRIP]
+        w, y, p = block[W, low:], block[Y, low:], block[P, low:]
+        for i in range(len(strip)):
+            if i < len(ahead):
+                for at in range(offset, offset + width, 8):
+                    prefetch(table, ahead[i] * table.shape[1] + at)
+            add_centre(table[np.uint64(strip[i]), np.uint64(offset) :], joint, w[i], y[i], 0.0, p[i], 0.0)
+        for term in range(len(program)):
+            values, kind, at = (block[first_term + term, low:], program[term, KIND], offset + first_at + 2 * term)
+            if block[-1, term] != 0 or kind != _COUNT:
+                for i in range(len(strip)):
+                    add_term(table[np.uint64(strip[i])], at, kind, values[i])
+
+
+@inner
+def _load(y: Floats, p: Floats, w: Floats, count: int, block: OutFloats2) -> bool:
+    """Copy rows into the block, with harmless values in those that are not scored."""
+    ws, ys, ps, statuses = block[W], block[Y], block[P], block[STATUS]
+    weighted = len(w) > 0
+    wrong = False
+    for i in range(count):
+        truth, prediction, weight = y[i], p[i], w[i] if weighted else 1.0
+        status = SCORED if weight > 0 else WEIGHTLESS
+        status = NO_PREDICTION if math.isnan(prediction) else status
+        status = NO_TRUTH if math.isnan(truth) else status
+        wrong |= (abs(truth) == math.inf) | (abs(prediction) == math.inf)
+        wrong |= (weight < 0) | (weight == math.inf) | (math.isnan(weight) & (status == WEIGHTLESS))
+        ws[i] = weight if status == SCORED else 0.0
+        ys[i] = truth if status == SCORED else 1.0
+        ps[i] = prediction if status == SCORED else 1.0
+        statuses[i] = status
+    return not wrong
+
+
+@inner
+def _load_extra(values: Floats, count: int, w: Floats, out: OutFloats) -> bool:
+    wrong = False
+    for i in range(count):
+        value = values[i]
+        wrong |= abs(value) == math.inf
+        out[i] = value if w[i] > 0 else math.nan
+    return not wrong
+
+
+@inner
+def _changes(keys: Ints) -> int:
+    changes, following = 0, keys[1:]
+    for i in range(len(following)):
+        changes += following[i] != keys[i]
+    return changes
+
+
+@inner
+def _end_of_run(keys: Ints, low: int) -> int:
+    rest = keys[low:]
+    for i in range(len(rest)):
+        if rest[i] != rest[0]:
+            return low + i
+    return len(keys)
+
+
+@inner
+def _add_run_moments(row: OutFloats, joint: bool, w: Floats, y: Floats, p: Floats) -> None:
+    """Two passes around the heaviest row, which cannot lie far from the mean unless the spread is wide."""
+    heaviest, pivot = _largest(w), 0
+    if heaviest == 0:
+        return
+    while w[pivot] != heaviest:
+        pivot += 1
+    weight = _total(w)
+    y_offset = _deviations(w, y, y[pivot]) / weight
+    p_offset = _deviations(w, p, p[pivot]) / weight if joint else 0.0
+    add_centre(row, joint, weight, y[pivot], y_offset, p[pivot], p_offset)
+    add(row, TRUTH_SPREAD, _spread(w, y, y[pivot], y_offset, y, y[pivot], y_offset))
+    if joint:
+        add(row, PREDICTION_SPREAD, _spread(w, p, p[pivot], p_offset, p, p[pivot], p_offset))
+        add(row, JOINT_SPREAD, _spread(w, y, y[pivot], y_offset, p, p[pivot], p_offset))
+
+
+@inner
+def _deviations(w: Floats, values: Floats, pivot: float) -> float:
+    total = 0.0
+    for i in range(len(w)):
+        total = _plus_product(total, w[i], values[i] - pivot)
+    return total
+
+
+@inner
+def _spread(w: Floats, a: Floats, a_pivot: float, a_offset: float, b: Floats, b_pivot: float, b_offset: float) -> float:
+    total = 0.0
+    for i in range(len(w)):
+        total = _plus_product(total, w[i] * (a[i] - a_pivot - a_offset), b[i] - b_pivot - b_offset)
+    return total
+
+
+@reordering
+def _plus_product(total: float, left: float, right: float) -> float:
+    return total + left * right
+
+
+@reordering
+def _total(values: Floats) -> float:
+    total = 0.0
+    for i in range(len(values)):
+        total += values[i]
+    return total
+
+
+@inner
+def _largest(values: Floats) -> float:
+    """Floats that are not negative sort like their bits, and integer maxima vectorise."""
+    largest = 0
+    for i in range(len(values)):
+        largest = max(largest, bits_of(values[i]))
+    return float(float_from(largest))
+
+
+@kernel
+def sort_into_runs(groups: Ints, ends: OutInts, order: OutInts, sorted_groups: OutInts) -> None:
+    """A counting sort. `ends` starts as a zero for each group."""
+    for i in range(len(groups)):
+        ends[np.uint64(groups[i])] += 1
+    start = 0
+    for group in range(len(ends)):
+        run = sorted_groups[start : start + ends[group]]
+        for i in range(len(run)):
+            run[i] = group
+        ends[group] = start
+        start += len(run)
+    for i in range(len(groups)):
+        place = np.uint64(groups[i])
+        order[np.uint64(ends[place])] = i
+        ends[place] += 1
+
+
+@kernel
+def changes(groups: Ints) -> int:
+    """How often a row's group differs from that of the row before it."""
+    return _changes(groups)
