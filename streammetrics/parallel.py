@@ -1,0 +1,41 @@
+"""Threads that stay a bounded distance ahead of their consumer."""
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+import polars as pl
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+# Each thread holds a batch, and beyond this many they only wait for memory bandwidth.
+_MOST_THREADS = 16
+REQUESTS = 8  # in flight to an object store
+
+
+def thread_count(asked: int | None) -> int:
+    return asked or min(pl.thread_pool_size(), _MOST_THREADS)
+
+
+def ordered_map(function: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
+    """Like `map`. Items are drawn on the caller's thread, and errors surface in the items' order."""
+    items = iter(items)
+    first = list(itertools.islice(items, 2 if threads > 1 else 0))
+    if len(first) < 2:
+        yield from map(function, itertools.chain(first, items))
+        return
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="streammetrics")
+    try:
+        pending: deque[Future[R]] = deque(pool.submit(function, item) for item in first)
+        del first
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

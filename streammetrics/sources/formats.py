@@ -1,0 +1,113 @@
+"""Files of any format, as batches: picks each file's reader, and adds Hive partition columns."""
+
+import contextlib
+import io
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+
+from streammetrics.errors import InputError
+from streammetrics.options import Reading
+from streammetrics.parallel import thread_count
+from streammetrics.sources.batch import ROW_BITS, Batch, Request, coalesce
+from streammetrics.sources.chunks import Text
+from streammetrics.sources.columnar import read_arrow, read_parquet
+from streammetrics.sources.delimited import read_delimited
+from streammetrics.sources.files import STDIN, File
+from streammetrics.sources.frames import LIBRARY_ERRORS
+from streammetrics.sources.jsonlines import read_json_lines
+
+_CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
+_SIGNATURES = {b"PAR1": "parquet", b"ARROW1": "arrow", b"\xff\xff\xff\xff": "arrow"}
+_UNSUPPORTED = {
+    b"PK\x03\x04": "a workbook or ZIP archive. Export the sheet as CSV, or unpack the archive",
+    b"\xd0\xcf\x11\xe0": "a workbook. Export the sheet as CSV",
+    b"\x93NUMPY": "a NumPy file. Load it and pass the arrays, or export CSV or Parquet",
+    b"\x89HDF": "an HDF5 file. Export it as Parquet or CSV",
+    b"\x80\x04": "a pickle. Export it as Parquet or CSV",
+    b"\x80\x05": "a pickle. Export it as Parquet or CSV",
+    b"Obj\x01": "an Avro file. Export it as Parquet or CSV",
+    b"ORC\x0a": "an ORC file. Export it as Parquet or CSV",
+    b"SQLite format 3": "an SQLite database. Export the table as CSV, or if it is a monitor store use `show`",
+    b"BZh9": "compressed with bzip2. Unpack it, or use gzip or Zstandard",
+    b"\xfd7zXZ": "compressed with xz. Unpack it, or use gzip or Zstandard",
+}
+
+
+def read_files(files: Sequence[File], request: Request, reading: Reading) -> Iterator[Batch]:
+    """A batch's positions number the files as they stand in `files`."""
+    places = ["Standard input" if file.name == STDIN else file.name for file in files]
+    partitions = [file.partitions() for file in files]
+
+    def kind(item: tuple[int, File]) -> tuple[bool, tuple[str, ...]]:
+        return (reading.input_format or item[1].format) == "parquet", tuple(partitions[item[0]])
+
+    for (parquet, partition_names), group in itertools.groupby(enumerate(files), kind):
+        in_path = {name: partition_names[found[0]] for name, found in request.find(partition_names).items()}
+        relaxed = replace(request, optional=request.optional | set(in_path))
+        if parquet:
+            batches = read_parquet(list(group), places, relaxed, thread_count(reading.threads))
+        else:
+            batches = (batch for number, file in group for batch in _read(number, file, places, relaxed, reading))
+        values = {
+            name: pl.Series(name, [found.get(key) for found in partitions], pl.String).cast(
+                pl.Categorical(pl.Categories.random())
+            )
+            for name, key in in_path.items()
+        }
+        for batch in coalesce(batches):
+            absent = [column for name, column in values.items() if name not in batch.frame.columns]
+            if absent:
+                frame = batch.frame.hstack([column.gather(batch.file_numbers()) for column in absent])
+                batch = replace(batch, frame=frame, untyped={**batch.untyped, **{c.name: False for c in absent}})
+            yield batch
+
+
+def _read(number: int, file: File, places: Sequence[str], request: Request, reading: Reading) -> Iterator[Batch]:
+    base, threads = number << ROW_BITS, thread_count(reading.threads)
+    try:
+        with _content(file) as content:
+            match _format(file, content.peek(16), reading):
+                case "parquet":
+                    yield from read_parquet([(number, file)], places, request, threads)
+                case "arrow":
+                    yield from read_arrow(file, content, base + 1, places, request)
+                case "jsonl":
+                    yield from read_json_lines(_text(content, places[number], reading), base, places, request, threads)
+                case name:
+                    dialect = replace(reading, separator=reading.separator or "\t") if name == "tsv" else reading
+                    yield from read_delimited(
+                        _text(content, places[number], reading), base, places, request, dialect, threads
+                    )
+    except UnicodeError as error:
+        raise InputError(f"{places[number]} is not in the `encoding` {reading.encoding}: {error}.") from None
+    except LIBRARY_ERRORS as error:
+        raise file.unreadable(error) from None
+
+
+@contextlib.contextmanager
+def _content(file: File) -> Iterator[Any]:
+    """The file's bytes, decompressed. A file that is growing ends at the size it was listed with."""
+    with file.open() as raw:
+        content = raw if file.size is None else io.BufferedReader(raw.get_stream(0, file.size))
+        codec = next((name for magic, name in _CODECS.items() if content.peek(4).startswith(magic)), None)
+        yield io.BufferedReader(pa.CompressedInputStream(content, codec)) if codec else content
+
+
+def _format(file: File, start: bytes, reading: Reading) -> str:
+    for magic, advice in _UNSUPPORTED.items():
+        if start.startswith(magic):
+            raise InputError(f"{file.name} is {advice}.")
+    signed = next((name for magic, name in _SIGNATURES.items() if start.startswith(magic)), None)
+    looks_like_json = start.lstrip(b"\xef\xbb\xbf \r\n").startswith((b'{"', b'{ "'))
+    return reading.input_format or signed or ("jsonl" if looks_like_json else file.format or "csv")
+
+
+def _text(content: Any, place: str, reading: Reading) -> Text:
+    if reading.encoding != "utf-8":
+        content = pa.transcoding_input_stream(pa.PythonFile(content, "r"), reading.encoding, "utf-8")
+    return Text(content, place)

@@ -1,0 +1,182 @@
+"""Predictions joined to truth that is held elsewhere, one partition of the keys at a time."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from streammetrics.errors import InputError, counted, excerpt
+from streammetrics.keys import as_text, canonical, stack
+from streammetrics.options import Reading
+from streammetrics.sources.batch import BATCH_ROWS, Batch, Request, coalesce, describe
+from streammetrics.sources.numbers import floats
+from streammetrics.sources.rows import Recipe, key_column, label_column
+from streammetrics.sources.spill import PARTITIONS, Spill
+
+Reader = Callable[[Request], Iterator[Batch]]
+_POSITION, _LABEL = "__position__", "__label__"
+_REMEMBERED = -1  # the position of a label that no file holds any more
+
+
+class LabelError(InputError):
+    """The fault lies in the labels, not in the predictions."""
+
+
+@dataclass
+class Matches:
+    """What a join has found so far."""
+
+    predictions: int = 0
+    matched: int = 0
+    unused_labels: int = 0
+    prediction_key: str = "none"
+    label_key: str = "none"
+
+    def notes(self) -> list[str]:
+        return [f"{counted(self.unused_labels, 'label')} had no prediction."] if self.unused_labels else []
+
+    def require_any(self) -> None:
+        if self.predictions and not self.matched:
+            raise InputError(
+                f"No prediction matches a label. The predictions have keys such as {self.prediction_key}; "
+                f"the labels, {self.label_key}. Check `on`, and how each side writes its keys."
+            )
+
+
+class Join:
+    """A monitor passes labels that it `remembers`, which current ones override, and is told of each
+    joined batch through `observe`, as the batch's label columns with null keys where none matched."""
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        reading: Reading,
+        read_labels: Reader,
+        remembers: Iterable[pl.DataFrame] = (),
+        observe: Callable[[Batch], None] | None = None,
+    ) -> None:
+        self.matches = Matches()
+        self._recipe, self._reading, self._read_labels = recipe, reading, read_labels
+        self._remembers, self._observe = remembers, observe
+        self._keys = [f"__key_{i}__" for i in range(len(reading.on))]
+        self._borrowed: list[str] = []  # columns that the predictions lack
+
+    def batches(self, read_predictions: Reader) -> Iterator[Batch]:
+        wanted, own_keys = self._recipe.request, [own for own, _ in self._reading.on]
+        columns = tuple(dict.fromkeys([*own_keys, *wanted.columns]))
+        optional = frozenset(wanted.columns) - {*own_keys, *self._recipe.predictions}
+        batches = read_predictions(Request(columns, wanted.numbers - set(own_keys), optional=optional))
+        if (first := next(batches, None)) is None:
+            return
+        self._borrowed = [name for name in wanted.columns if name not in first.frame.columns]
+        kept = [name for name in wanted.columns if name in first.frame.columns]
+        predictions = (self._keyed(batch, own_keys, kept) for batch in itertools.chain([first], batches))
+        del first
+
+        with contextlib.closing(Spill(self._keys)) as labels, contextlib.closing(Spill(self._keys)) as waiting:
+            self._gather_labels(labels)
+            if not labels.on_disk:
+                yield from self._join(predictions, labels.held)
+                return
+            labels.flush()
+            for batch in predictions:
+                waiting.add(batch)
+            waiting.flush()
+            for partition in range(PARTITIONS):
+                yield from self._join(waiting.read(partition), list(labels.read(partition)))
+
+    def _gather_labels(self, spill: Spill) -> None:
+        keys, truths = [theirs for _, theirs in self._reading.on], self._recipe.labelled
+        numbers = frozenset(truths) | (self._recipe.request.numbers & set(self._borrowed))
+        request = Request(tuple(dict.fromkeys([*keys, *truths, *self._borrowed])), numbers - set(keys))
+        try:
+            for batch in self._read_labels(request):
+                values = [pl.Series(label_column(name), floats(batch, name)) for name in truths]
+                for name, column in zip(truths, values, strict=True):
+                    if len(infinite := column.is_infinite().arg_true()):
+                        raise batch.fault(infinite[0], name, "is infinite. Correct it, or make it a missing value.")
+                keyed = self._keyed(batch, keys, self._borrowed)
+                spill.add(replace(keyed, frame=keyed.frame.hstack(values)))
+        except InputError as error:
+            raise LabelError(str(error)) from None
+        for frame in self._remembers:
+            untyped = {name: False for name in self._borrowed if frame.schema.get(name) == pl.String}
+            spill.add(Batch(frame, (), np.full(frame.height, _REMEMBERED), untyped))
+
+    def _keyed(self, batch: Batch, keys: list[str], others: list[str]) -> Batch:
+        batch_columns = Request(tuple(others)).resolve(batch.frame.columns, batch.place(0))
+        columns = [
+            canonical(key_column(batch, name)).alias(alias) for name, alias in zip(keys, self._keys, strict=True)
+        ]
+        columns += [batch.frame.to_series(i) for i in batch_columns.values()]
+        columns = [c.cast(pl.String) if c.dtype in (pl.Categorical, pl.Enum) else c for c in columns]
+        return replace(
+            batch, frame=pl.DataFrame(columns), untyped={n: v for n, v in batch.untyped.items() if n in others}
+        )
+
+    def _join(self, predictions: Iterable[Batch], label_batches: list[Batch]) -> Iterator[Batch]:
+        matches, labels = self.matches, self._distinct(label_batches).with_row_index(_LABEL)
+        untyped = {name: comma for batch in label_batches for name, comma in batch.untyped.items()}
+        used = (labels.drop_in_place(_POSITION) == _REMEMBERED).to_numpy().copy()
+        if labels.height and matches.label_key == "none":
+            matches.label_key = self._show(labels, 0, 1)
+        for batch in coalesce(predictions, max(4 * BATCH_ROWS, labels.height)):
+            if not matches.predictions:
+                matches.prediction_key = self._show(batch.frame, 0, 0)
+            left, right = batch.frame.with_columns(pl.Series(_POSITION, batch.positions())), labels
+            for key in self._keys:
+                if left.schema[key] != right.schema[key] or left.schema[key] == pl.Null:
+                    left, right = (side.with_columns(as_text(side[key])) for side in (left, right))
+            joined = left.join(right, on=self._keys, how="left")
+            found = joined.drop_in_place(_LABEL)
+            used[found.drop_nulls().to_numpy()] = True
+            matches.predictions += len(found)
+            matches.matched += found.count()
+            origin = joined.drop_in_place(_POSITION).to_numpy()
+            if self._observe:
+                theirs = [name for name in labels.columns if name != _LABEL]
+                self._observe(
+                    Batch(
+                        joined.select(pl.when(found.is_not_null()).then(pl.selectors.by_name(theirs))),
+                        batch.places,
+                        origin,
+                    )
+                )
+            yield from Batch(joined.drop(self._keys), batch.places, origin, {**batch.untyped, **untyped}).slices()
+        matches.unused_labels += int((~used).sum())
+
+    def _distinct(self, batches: list[Batch]) -> pl.DataFrame:
+        """One label for each key, with its position."""
+        values = [*map(label_column, self._recipe.labelled), *self._borrowed]
+        frames = [pl.DataFrame(schema={**dict.fromkeys(values, pl.Null), _POSITION: pl.Int64})]
+        frames += [
+            b.frame.drop(self._keys).with_columns(pl.Series(_POSITION, b.positions()))
+            for b in coalesce(batches, 1 << 40)
+        ]
+        keys = [stack([batch.frame.get_column(key) for batch in batches] or [pl.Series(key, [])]) for key in self._keys]
+        labels = pl.concat(frames, how="diagonal_relaxed").hstack(keys)
+        if any(key.has_nulls() for key in keys):
+            self.matches.unused_labels += labels.height
+            labels = labels.drop_nulls(self._keys)
+            self.matches.unused_labels -= labels.height
+        if not labels.height or labels.n_unique(self._keys) == labels.height:
+            return labels
+        choice = self._reading.duplicate_labels
+        if choice == "error":
+            current = labels.filter(pl.col(_POSITION) != _REMEMBERED)
+            twice = current.filter(current.select(self._keys).is_duplicated()).sort(*self._keys, _POSITION)
+            if twice.height:
+                places = " and ".join(describe(batches[0].places, position) for position in twice[_POSITION][:2])
+                raise LabelError(
+                    f"The label key {self._show(twice, 0, 1)} occurs twice: {places}. "
+                    "Add a column to `on`, or say with `duplicate_labels` whether the first or the last counts."
+                )
+        ranked = labels.sort(pl.col(_POSITION) == _REMEMBERED, _POSITION, descending=[False, choice == "last"])
+        return ranked.unique(self._keys, keep="first")
+
+    def _show(self, frame: pl.DataFrame, row: int, side: int) -> str:
+        cells = [as_text(frame.get_column(key).slice(row, 1))[0] for key in self._keys]
+        return ", ".join(f"{names[side]}={excerpt(cell)}" for names, cell in zip(self._reading.on, cells, strict=True))
