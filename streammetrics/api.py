@@ -1,0 +1,59 @@
+"""The two functions that cover most uses."""
+
+from collections.abc import Mapping
+from typing import Any, Unpack
+
+from streammetrics import remote, state, storage
+from streammetrics.accumulator import Accumulator
+from streammetrics.errors import InputError
+from streammetrics.monitor.store import Store, is_store
+from streammetrics.options import EvaluateOptions, Reading, Spec, View, split
+from streammetrics.result import Result
+from streammetrics.state import State
+from streammetrics.statistics import terms
+from streammetrics.views.sheet import Outline
+
+
+def evaluate(
+    source: Any = None,
+    *,
+    y_true: Any = None,
+    y_pred: Any = None,
+    weight: Any = None,
+    **options: Unpack[EvaluateOptions],
+) -> Result:
+    """Score a source in one pass.
+
+    With a source, `y_true`, `y_pred` and `weight` name its columns. Without one, they are arrays.
+    """
+    columns = {"y_true": y_true, "y_pred": y_pred, "weight": weight}
+    accumulated, reading, view = split(options, Spec, Reading, View)
+    accumulator = Accumulator(**accumulated, **({} if source is None else columns))
+    Outline.of(accumulator.state().spec, View.of(view))
+    accumulator.update(source, **reading, **(columns if source is None else {}))
+    require_scored_rows(accumulator.state())
+    return accumulator.finalize(**view)
+
+
+def load(path: storage.Location, *, storage_options: Mapping[str, Any] | None = None) -> Accumulator:
+    """Open a saved state, or what a monitor store holds now."""
+    if not remote.is_url(str(path)) and is_store(path):
+        with Store.reading(path) as store:
+            return Accumulator.from_state(store.state())
+    return Accumulator.from_state(state.decode(storage.read_bytes(path, storage_options), str(path)))
+
+
+def require_scored_rows(held: State) -> None:
+    n, weightless, no_truth, no_prediction = (
+        held.table.statistic(term.name).sum(axis=0).max()
+        for term in (terms.weighted_rows, terms.weightless_rows, terms.missing_true, terms.missing_pred)
+    )
+    if not n + weightless:
+        cause = (
+            f"{no_truth:,.0f} have no truth and {no_prediction:,.0f} no prediction"
+            if no_truth + no_prediction
+            else "`where` leaves none"
+            if held.parts
+            else "the input has none"
+        )
+        raise InputError(f"No row was scored: {cause}.")

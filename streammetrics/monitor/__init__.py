@@ -1,0 +1,1 @@
+"""Evaluating a growing folder, or a stream, exactly once."""

@@ -1,0 +1,63 @@
+"""The monitor: an accumulator that lives in a file, and knows what it has already counted."""
+
+import json
+import time
+from typing import Any, Unpack
+
+from streammetrics.errors import OptionError
+from streammetrics.monitor.intake import admit_zone
+from streammetrics.monitor.run import Run, Runner
+from streammetrics.monitor.settings import settle
+from streammetrics.monitor.store import STREAMED, Entry, Store
+from streammetrics.options import MonitorOptions, View, ViewOptions, clean
+from streammetrics.parts import NAMED, Part
+from streammetrics.result import Result
+from streammetrics.scan import scan
+from streammetrics.sources.source import Source, as_paths
+from streammetrics.state import State
+from streammetrics.statistics.table import combine
+from streammetrics.storage import Location
+from streammetrics.views.sheet import Sheet
+
+
+class Monitor:
+    """Opens or creates a store, which remembers the options. Those that conflict with it are refused."""
+
+    def __init__(self, store: Location, **options: Unpack[MonitorOptions]) -> None:
+        self._path = store
+        with Store.writing(store) as opened:
+            self.created = opened.setting("accumulated") is None
+            self._spec, self._reading = settle(opened, options)
+
+    def run(self, source: Any) -> Run:
+        """Take in what is new in these paths, folders, globs or URLs.
+
+        A file that cannot be read is left out whole, listed in `problems`, and tried again next time.
+        """
+        if (paths := as_paths(source)) is None:
+            raise OptionError("A run takes paths, folders, globs or URLs. For a batch in memory, use update().")
+        return Runner(self._path, self._spec, self._reading).run(paths)
+
+    def update(self, batch: Any, *, part: str) -> bool:
+        """Add a batch under a name, such as "topic-3:1200-1300". Returns False if that part was seen before."""
+        if not clean({"part": part}, ["part"]):
+            raise OptionError("`part` must name the batch, so that it can be recognised again.")
+        with Store.writing(self._path) as store:
+            if store.entries(STREAMED, part):
+                return False
+            done = scan(store.spec, self._reading, Source.of(batch, self._reading))
+            table = combine([done.table])
+            admit_zone(store, store.spec, table)
+            store.add(
+                Entry(0, STREAMED, part, part=json.dumps(Part(NAMED, part, str(done.rows)))), State(store.spec, table)
+            )
+            store.refresh_total()
+            store.set("succeeded", time.time())
+        return True
+
+    def finalize(self, **options: Unpack[ViewOptions]) -> Result:
+        """The metrics of all that the store holds, or of a narrower view."""
+        view = View.of(options)
+        with Store.reading(self._path) as store:
+            held = store.state(with_parts=False)
+        return Result(Sheet.of(held, view))

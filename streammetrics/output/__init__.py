@@ -1,0 +1,1 @@
+"""Results in every format. Users' text stays text in all of them."""

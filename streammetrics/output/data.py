@@ -1,0 +1,61 @@
+"""Rows for programs, at full precision: JSON, CSV and Parquet."""
+
+import dataclasses
+import io
+import json
+import re
+
+import polars as pl
+
+from streammetrics.output.document import Document
+from streammetrics.text import UNPRINTABLE, printable
+
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+
+
+def as_json(document: Document) -> str:
+    sections: dict[str, object] = {
+        "notes": document.sheet.notes,
+        "checks": [dataclasses.asdict(outcome) for outcome in document.checks],
+    }
+    if document.sheet.state.spec.explain:
+        sections["findings"] = [dataclasses.asdict(finding) for finding in document.findings]
+    if document.verdicts:
+        sections["verdicts"] = document.verdicts
+    rows = _with_iso_times(document.frame).write_json()
+    if not rows.isascii() or "\x7f" in rows:
+        rows = UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", rows)
+    rest = json.dumps(sections, allow_nan=False, default=lambda time: time.isoformat())
+    return f'{{"rows": {rows}, {rest[1:]}'
+
+
+def as_csv(document: Document) -> str:
+    columns = [_inert_column(column).alias(_inert(column.name)) for column in document.frame]
+    return _with_iso_times(pl.DataFrame(columns)).write_csv().removesuffix("\n")
+
+
+def as_parquet(document: Document) -> bytes:
+    buffer = io.BytesIO()
+    document.frame.write_parquet(buffer)
+    return buffer.getvalue()
+
+
+def _with_iso_times(frame: pl.DataFrame) -> pl.DataFrame:
+    return frame.with_columns(
+        column.dt.to_string("%Y-%m-%dT%H:%M:%S%.f" + ("%:z" if column.dtype.time_zone else ""))
+        for column in frame
+        if isinstance(column.dtype, pl.Datetime)
+    )
+
+
+def _inert_column(column: pl.Series) -> pl.Series:
+    if column.dtype != pl.String:
+        return column
+    suspects = column.filter(column.str.contains(r"^\s*[=+@-]|[\p{Cc}\p{Cf}]")).unique().to_list()
+    return column.replace(suspects, [_inert(text) for text in suspects]) if suspects else column
+
+
+def _inert(text: str) -> str:
+    """A leading apostrophe makes a spreadsheet show a would-be formula as text."""
+    formula = text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text)
+    return "'" * formula + printable(text)

@@ -1,0 +1,89 @@
+"""Prometheus' text format, for the node exporter's textfile collector."""
+
+import math
+import re
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from streammetrics.output.document import Document
+from streammetrics.text import printable
+
+# Our own labels, and those to which Prometheus gives a meaning.
+_RESERVED = {"y_true", "y_pred", "parameter", "job", "instance", "le", "quantile"}
+_COUNTS = {
+    "n": ("rows", "Rows scored."),
+    "n_missing_true": ("rows_missing_true", "Rows left out because they have no truth."),
+    "n_missing_pred": ("rows_missing_pred", "Rows left out because they have a truth but no prediction."),
+}
+
+
+def as_prometheus(document: Document) -> str:
+    registry = CollectorRegistry()
+    registry.register(_Gauges(document))
+    return generate_latest(registry).decode().removesuffix("\n")
+
+
+class _Gauges(Collector):
+    def __init__(self, document: Document) -> None:
+        sheet = document.sheet
+        # Time is never a label: each bucket would be a new series for ever.
+        merged = sheet.with_view(every="all", window=None) if sheet.outline.grouping.time else sheet
+        sort = document.sort if document.sort and document.sort.removeprefix("-") in merged.frame.columns else None
+        self._document = Document(merged, document.checks, sort, document.limit, document.succeeded)
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        document, outline = self._document, self._document.sheet.outline
+        keys = outline.grouping.names
+        names = [*_label_names(keys), "y_true", "y_pred"]
+        labels = [
+            [_label(value) for value in row]
+            for row in zip(*(document.frame[n] for n in (*keys, "y_true", "y_pred")), strict=True)
+        ]
+        families: dict[str, GaugeMetricFamily] = {}
+        for column in outline.columns[len(names) :]:
+            parameter = []
+            if metric := outline.metric_of(column):
+                end = column.removeprefix(metric.name)
+                name, meaning = (
+                    metric.entry.stem + end,
+                    f"{'A confidence bound of ' if end else ''}{metric.entry.formula}",
+                )
+                parameter = [metric.name.partition("@")[2]] if metric.entry.parameter else []
+            else:
+                name, meaning = _COUNTS[column]
+            if name not in families:
+                families[name] = GaugeMetricFamily(
+                    f"streammetrics_{name}", meaning, labels=names + ["parameter"] * len(parameter)
+                )
+            for row, value in zip(labels, document.frame[column], strict=True):
+                families[name].add_metric(row + parameter, math.nan if value is None else value)
+        yield from families.values()
+
+        if document.checks:
+            passed = GaugeMetricFamily("streammetrics_check_passed", "1 if the check passed, else 0.", labels=["check"])
+            for check, outcome in {outcome.check: outcome for outcome in document.checks}.items():
+                passed.add_metric([_label(check)], outcome.passed)
+            yield passed
+        meaning = "When input was last read without a problem."
+        yield GaugeMetricFamily("streammetrics_last_success_timestamp_seconds", meaning, document.succeeded)
+
+
+def _label_names(keys: tuple[str, ...]) -> list[str]:
+    """In snake case, valid and distinct."""
+    names: list[str] = []
+    for key in keys:
+        name = re.sub("[^a-z0-9]+", "_", re.sub("(?<=[a-z])(?=[A-Z])", "_", key).lower()).strip("_") or "key"
+        while name in _RESERVED or name in names or name[0].isdigit():
+            name = f"key_{name}"
+        names.append(name)
+    return names
+
+
+def _label(value: object) -> str:
+    """An empty label is no label to Prometheus, so the null key needs a spelling of its own."""
+    if value is None:
+        return "__null__"
+    return str(value).lower() if isinstance(value, bool) else "\n".join(map(printable, str(value).split("\n")))

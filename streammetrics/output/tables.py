@@ -1,0 +1,159 @@
+"""Tables for people: in a terminal, in Markdown and in a notebook."""
+
+import html
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+from rich.cells import cell_len, set_cell_size
+
+from streammetrics.metrics.catalogue import Metric
+from streammetrics.metrics.plan import COUNT_COLUMNS
+from streammetrics.output.document import Document
+from streammetrics.spans import DAY
+from streammetrics.text import WIDTH, printable, wrap
+from streammetrics.views.wording import key_value, metric_value
+
+HEAD_ROWS = 40
+_GAP = "  "
+_NARROWEST_TEXT = 12
+
+
+@dataclass
+class Column:
+    cells: list[str]  # the title, then the rows
+    label: bool = False  # labels lead every panel, and stand to the left
+    text: bool = False  # only text may be shortened
+
+    @property
+    def width(self) -> int:
+        return max(map(cell_len, self.cells))
+
+
+def columns_of(document: Document, most_rows: int | None) -> list[Column]:
+    """The document's rows as text. A view with no keys is turned, to give a line for each metric."""
+    sheet, outline = document.sheet, document.sheet.outline
+    frame = document.frame if most_rows is None else document.frame.head(most_rows)
+    values = [
+        Column([name, *(f"{count:,}" for count in frame[name])])
+        for name in COUNT_COLUMNS
+        if name == "n" or sheet.frame[name].sum()
+    ]
+    for metric in outline.metrics:
+        cells = [metric_value(metric, value) for value in frame[metric.name]]
+        if f"{metric.name}_low" in frame.columns:
+            bounded = zip(*(frame[metric.name + end] for end in ("", "_low", "_high")), strict=True)
+            cells = [_with_interval(metric, *row) for row in bounded]
+        values.append(Column([printable(metric.name), *cells]))
+
+    names = ["y_true", "y_pred"] if len(sheet.state.spec.y_true) > 1 else ["y_pred"]
+    if not outline.grouping.names:
+        titles = [printable(" / ".join(row)) for row in zip(*(frame[name] for name in names), strict=True)]
+        turned = [
+            Column([_shorten(title, 36), *(value.cells[i] for value in values)]) for i, title in enumerate(titles, 1)
+        ]
+        return [Column(["metric", *(value.cells[0] for value in values)], label=True, text=True), *turned]
+    labels = []
+    for name in (*outline.grouping.names, *(names if len(outline.pairs) > 1 else ())):
+        key, every = frame[name], outline.grouping.every
+        if name == outline.grouping.time and every and every.seconds % DAY == 0:
+            key = key.dt.date()
+        labels.append(Column([printable(name), *map(key_value, key)], label=True, text=key.dtype == pl.String))
+    return labels + values
+
+
+def as_text(document: Document, width: int = WIDTH, most_rows: int | None = None) -> str:
+    """Columns that do not fit go to further panels, so that no number is ever cut."""
+    columns = columns_of(document, most_rows)
+    labels, values = [c for c in columns if c.label], [c for c in columns if not c.label]
+    _fit(labels, width - max((value.width for value in values), default=0))
+    room = width - sum(label.width + len(_GAP) for label in labels) + len(_GAP)
+    panels: list[list[Column]] = []
+    used = room
+    for value in values:
+        used += value.width + len(_GAP)
+        if used > room:
+            panels.append([])
+            used = value.width + len(_GAP)
+        panels[-1].append(value)
+    blocks = [_panel(labels + panel) for panel in panels]
+    blocks += [wrap(sentence, width) for sentence in _closing(document, most_rows)]
+    return "\n\n".join(blocks)
+
+
+def as_markdown(document: Document) -> str:
+    columns = columns_of(document, None)
+    rows: list[Iterable[str]] = [map(_markdown, row) for row in zip(*(column.cells for column in columns), strict=True)]
+    rows.insert(1, [":--" if column.label else "--:" for column in columns])
+    table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return "\n\n".join([table, *(_markdown(sentence) for sentence in _closing(document, None))])
+
+
+def as_notebook_html(document: Document) -> str:
+    def row(cells: Any, tag: str) -> str:
+        return f"<tr>{''.join(f'<{tag}>{html.escape(cell)}</{tag}>' for cell in cells)}</tr>"
+
+    titles, *rows = zip(*(column.cells for column in columns_of(document, HEAD_ROWS)), strict=True)
+    table = (
+        f"<table><thead>{row(titles, 'th')}</thead><tbody>{''.join(row(cells, 'td') for cells in rows)}</tbody></table>"
+    )
+    sentences = [*_closing(document, HEAD_ROWS), *document.sheet.notes]
+    paragraphs = "".join(f"<p>{html.escape(printable(sentence))}</p>" for sentence in sentences)
+    return f'<div class="tex2jax_ignore mathjax_ignore">{table}{paragraphs}</div>'
+
+
+def _with_interval(metric: Metric, value: float | None, low: float | None, high: float | None) -> str:
+    """With as few digits as keep the three apart."""
+    if low is None:
+        return metric_value(metric, value)
+    for digits in range(4, 10):
+        texts = [metric_value(metric, each, digits) for each in (value, low, high)]
+        if len(set(texts)) == len({value, low, high}):
+            break
+    return "{} [{}, {}]".format(*texts)
+
+
+def _closing(document: Document, most_rows: int | None) -> list[str]:
+    """The sentences under the table. The verdict comes last."""
+    sentences = []
+    if most_rows is not None and (left_out := document.frame.height - most_rows) > 0:
+        sentences.append(f"{left_out:,} more rows are not shown.")
+    if any(metric.approximate for metric in document.sheet.outline.metrics):
+        sentences.append("Values marked ~ are approximate, to within 0.5% before rounding.")
+    return [*sentences, *(finding.message for finding in document.findings), *document.verdicts]
+
+
+def _fit(labels: list[Column], room: int) -> None:
+    widths = [label.width for label in labels]
+    while sum(widths) + len(_GAP) * len(labels) > room:
+        widest = max(range(len(labels)), key=lambda i: widths[i] * labels[i].text)
+        if not labels[widest].text or widths[widest] <= _NARROWEST_TEXT:
+            break
+        widths[widest] = min(widths[widest] - 1, room)
+    for label, width in zip(labels, widths, strict=True):
+        label.cells = [_shorten(cell, width) for cell in label.cells]
+
+
+def _shorten(text: str, width: int) -> str:
+    """From the middle, since long names tend to differ at their ends. A number held as text stays whole."""
+    if cell_len(text) <= width or re.fullmatch(r"[-+.\d]{1,40}", text):
+        return text
+    tail = (width - 3) // 2
+    return f"{set_cell_size(text, width - 3 - tail)}...{set_cell_size(text[::-1], tail)[::-1]}"
+
+
+def _panel(columns: list[Column]) -> str:
+    padded = []
+    for column in columns:
+        width = column.width
+        cells = [column.cells[0], "-" * width, *column.cells[1:]]
+        spaces = [" " * (width - cell_len(cell)) for cell in cells]
+        padded.append([cell + gap if column.label else gap + cell for cell, gap in zip(cells, spaces, strict=True)])
+    return "\n".join(_GAP.join(line) for line in zip(*padded, strict=True))
+
+
+def _markdown(text: str) -> str:
+    """An underscore inside a word is plain text already."""
+    return re.sub(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", r"\\\g<0>", printable(text))
