@@ -67,7 +67,7 @@ def decode(data: bytes, name: str) -> State:
     """Nothing is parsed until the checksum has passed, and nothing in a state is ever run."""
     at = data.rfind(_CHECKSUM) + len(_CHECKSUM)
     signed = at >= len(_CHECKSUM)
-    if not signed and (not _MAGIC.startswith(data[:6]) or data.endswith(_MAGIC)):
+    if not signed and (not _MAGIC.startswith(data[:6]) or data[6:].endswith(_MAGIC)):
         raise StateError(f"{name} is not a streammetrics state. For predictions, use 'evaluate'.")
     if not signed or data[at : at + 8] != _checksum(memoryview(data), at):
         raise StateError(

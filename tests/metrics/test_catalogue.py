@@ -1,0 +1,197 @@
+import math
+
+import numpy as np
+import polars as pl
+import pytest
+from oracles import BOUND, EXACT, QUANTILES, SCIKIT_LEARN, Exact, quantile
+
+import streammetrics as sm
+from streammetrics.metrics.catalogue import CATALOGUE
+
+ROWS = 700  # more than one block
+
+
+def ordinary(seed=0, rows=3000):
+    random = np.random.default_rng(seed)
+    y = random.lognormal(3, 1, rows)
+    return y, y * random.lognormal(0, 0.2, rows), random.uniform(0.1, 5, rows)
+
+
+def hard(kind):
+    random = np.random.default_rng(1)
+    y, w = random.uniform(1, 9, ROWS), np.ones(ROWS)
+    p, b = y + random.uniform(-1, 1, ROWS), y + random.uniform(-1, 2, ROWS)
+    if kind == "large offset":
+        y, p, b = y + 1e9, p + 1e9, b + 1e9
+    elif kind == "offset prediction":
+        p = p + 1e9
+    elif kind in ("tiny", "huge"):
+        y, p, b = (values * (1e-60 if kind == "tiny" else 1e59) for values in (y, p, b))
+    elif kind == "outlier first":
+        y[0] = p[0] = 1e12
+    elif kind == "weightless outlier first":
+        y, p, b = y + 1e9, p + 1e9, b + 1e9
+        y[0], p[0], w[0] = 1.0, 2.0, 1e-30
+    elif kind == "wild weights":
+        y, p, b, w = y + 1e9, p + 1e9, b + 1e9, 10 ** random.uniform(-20, 20, ROWS) * (random.random(ROWS) < 0.9)
+    elif kind == "nearly perfect":
+        p = y * (1 + random.normal(0, 1e-13, ROWS))
+    elif kind == "all magnitudes":
+        y, p, b = 10 ** random.uniform(-60, 60, (3, ROWS))
+    elif kind == "near the log's edge":
+        y, p = -1 + 10 ** random.uniform(-15, 0, (2, ROWS))
+    return pl.DataFrame({"y_true": y, "y_pred": p, "w": w, "b": b, "covered": p >= y})
+
+
+def test_every_entry_has_an_oracle():
+    assert {entry.example for entry in CATALOGUE} <= {*EXACT, *SCIKIT_LEARN, *QUANTILES}
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_metrics_agree_with_scikit_learn(weighted):
+    y, p, w = ordinary()
+    w = w if weighted else None
+    result = sm.evaluate(y_true=y, y_pred=p, weight=w, metrics=list(SCIKIT_LEARN))
+    for name, oracle in SCIKIT_LEARN.items():
+        assert result[name] == pytest.approx(oracle(y, p, sample_weight=w), rel=BOUND), name
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "plain",
+        "large offset",
+        "offset prediction",
+        "tiny",
+        "huge",
+        "outlier first",
+        "weightless outlier first",
+        "wild weights",
+        "nearly perfect",
+        "all magnitudes",
+        "near the log's edge",
+    ],
+)
+def test_metrics_are_within_the_bound_of_exact_arithmetic(kind):
+    rows = hard(kind).with_row_index().with_columns(few=pl.col("index") % 3, many=pl.col("index") % 300)
+    options = {"weight": "w", "baseline": "b", "metrics": list(EXACT)}
+    chunked = sm.Accumulator(**options)
+    for chunk in rows.iter_slices(7):
+        chunked.update(chunk)
+    results = {
+        "whole": sm.evaluate(rows, **options),
+        "chunked": chunked.finalize(),
+        "sorted into runs": sm.evaluate(rows, by="few", overall=True, **options),
+        "row by row": sm.evaluate(rows, by="many", overall=True, **options),
+    }
+    exact = Exact(*(rows[name] for name in ("y_true", "y_pred", "w", "b")))
+    for name, oracle in EXACT.items():
+        value, scale = oracle(exact)
+        for way, result in results.items():
+            assert abs(result[name] - value) <= BOUND * scale, (name, way)
+
+
+@pytest.mark.parametrize("groups", [1, 50_000])
+def test_millions_of_equal_terms_do_not_drift(groups):
+    keys = np.arange(4_000_000) % groups * (np.arange(4_000_000) % 2)  # one key has half the rows
+    rows = pl.DataFrame({"y_true": np.zeros(len(keys)), "y_pred": 0.1, "key": keys})
+    assert sm.evaluate(rows, by="key", overall=True)["mae"] == pytest.approx(0.1, rel=1e-14)
+
+
+@pytest.mark.parametrize("rows", [1, 2, 5, 3000])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_quantiles_are_within_half_a_percent(rows, weighted):
+    y, p, w = ordinary(rows, 3 * rows)
+    p[::5] = y[::5]
+    keys = np.arange(len(y)) % 3
+    frame = pl.DataFrame({"y_true": y, "y_pred": p, "w": w, "key": keys})
+    result = sm.evaluate(frame, weight="w" if weighted else None, by="key", metrics=list(QUANTILES))
+    for row in result.to_dicts():
+        own = keys == row["key"]
+        for name, level in QUANTILES.items():
+            assert row[name] == pytest.approx(quantile(y[own], p[own], level, w[own] if weighted else None), rel=0.005)
+
+
+NAN = math.nan
+
+
+@pytest.mark.parametrize(
+    ("y", "p", "w", "expected"),
+    [
+        ([200, 300, 150], [190, 250, 140], None, {"ssr": 2700, "mse": 900, "rmse": 30, "mae": 70 / 3}),
+        ([200], [180], None, {"mape": 0.1}),
+        ([1000], [1200], None, {"msle": math.log(1201 / 1001) ** 2}),
+        ([0], [7], None, {"mse": 49, "rmse": 7}),
+        (1e9 + np.arange(1, 5), 1e9 + np.array([1, 2, 3, 5]), None, {"r2": 0.8}),
+        (np.arange(1, 5) / 2**20, np.array([1, 2, 3, 5]) / 2**20, None, {"r2": 0.8}),
+        ([1, 1, 1, 1 + 2**-30], [1, 1, 1, 1], None, {"r2": -1 / 3}),
+        ([0.1, 0.1, 0.1], [0.1, 0.1, 0.2], None, {"r2": NAN, "pearson": NAN, "explained_variance": NAN}),
+        (np.float32([4096, 1, 1, 1, 1]), np.zeros(5, np.float32), None, {"ssr": 16_777_220}),
+        (np.uint8([3, 200]), np.uint8([5, 100]), None, {"mse": 5002, "mae": 51}),
+        ([0, 2, 10, 12], [1, 1, 11, 11], None, {"r2": 25 / 26}),
+        ([0, 10, 20], [1, 11, 18], None, {"mape": NAN, "mape_nonzero": 0.1, "wape": 2 / 15}),
+        ([0, 0], [1, 2], None, {"mape_nonzero": NAN, "wape": NAN, "nrmse": NAN}),
+        ([-10, 20], [-12, 22], None, {"mape": 0.15}),
+        ([0, 2], [0, 4], None, {"smape": 1 / 3}),
+        ([-0.5], [0], None, {"msle": math.log(2) ** 2}),
+        ([0, 1], [1, -2], None, {"mse": 5, "mae": 2, "mape": NAN, "msle": NAN, "poisson_deviance": NAN}),
+        ([0, 1], [1, 1], None, {"poisson_deviance": 1, "gamma_deviance": NAN, "pearson": NAN, "adjusted_r2@1": NAN}),
+        ([0.1, 0.7, -0.7, -0.1], [0, 0, 0, 0], None, {"nrmse": NAN}),
+        ([1, 2, 4], [2, 2, 1], [1, 2, 5], {"mse": 23 / 4, "mae": 2, "r2": -281 / 87}),
+        ([0, 1], [-9, 3], [0, 3], {"n": 2, "mse": 4, "max_error": 2, "mape": 2, "msle": math.log(2) ** 2}),
+        ([1, 2], [3, 4], [0, 0], {"n": 2, "mse": NAN, "ssr": NAN, "median_ae": NAN}),
+        ([1, 2], [NAN, NAN], None, {"n": 0, "n_missing_pred": 2, "rmse": NAN}),
+        ([1, None, 3, 4], [2, 2, NAN, 6], None, {"n": 2, "n_missing_true": 1, "mse": 2.5, "r2": -1 / 9}),
+        ([1e200, 0], [-1e200, 0], None, {"mse": NAN, "r2": NAN, "mae": 1e200}),
+        ([100, 100], [110, 111], None, {"within@10%": 0.5, "within@10": 0.5}),
+    ],
+)
+def test_worked_cases_under_every_split(y, p, w, expected):
+    metrics = [name for name in expected if name not in ("n", "n_missing_true", "n_missing_pred")]
+    for size in range(1, len(y) + 1):
+        accumulator = sm.Accumulator(metrics=metrics)
+        for start in range(0, len(y), size):
+            rows = slice(start, start + size)
+            accumulator.update(y_true=y[rows], y_pred=p[rows], weight=w and w[rows])
+        result = accumulator.finalize()
+        assert {name: result[name] for name in expected} == pytest.approx(expected, rel=BOUND, nan_ok=True)
+
+
+def test_an_even_median_lies_between_the_middle_errors():
+    assert sm.evaluate(y_true=[0] * 4, y_pred=[1, 2, 3, 10], metrics="median_ae")["median_ae"] == pytest.approx(
+        2.5, 0.005
+    )
+
+
+def test_a_baseline_is_compared_on_shared_rows():
+    result = sm.evaluate({"y_true": [0, 0, 0], "y_pred": [10, 20, 99], "b": [30, 40, None]}, baseline="b")
+    assert (result["n"], result["skill"], result["mae_diff"]) == (3, 0.8, -20)
+    assert any("baseline leave out 1 row" in note for note in result.notes)
+
+
+def test_undefined_is_confined_to_its_group_and_explained():
+    result = sm.evaluate({"y_true": [0, 0, 5, 10], "y_pred": [1, 1, 4, 8], "key": ["a", "a", "b", "b"]}, by="key")
+    assert result.to_polars()["mape"].to_list() == [None, 0.2]
+    assert "mape is undefined in 1 of 2 results, because a truth is zero (2 rows). Use wape" in " ".join(result.notes)
+
+
+def test_a_default_state_also_gives_the_related_metrics():
+    result = sm.Accumulator().update(y_true=[2, 6], y_pred=[3, 5]).finalize(metrics="rmsle,mape_nonzero,wape,nrmse")
+    assert (result["wape"], result["nrmse"]) == (0.25, 0.25)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("mean_absolute_error", "Did you mean 'mae'"),
+        ("RMSE", "Did you mean 'rmse'"),
+        ("pinball", "between 0 and 1"),
+        ("tweedie@0.5", "at most 0, or at least 1"),
+        ("mae@1", "takes no parameter"),
+        ("huber@nan", "above 0"),
+        ("skill", "needs `baseline`"),
+    ],
+)
+def test_a_wrong_metric_is_refused_with_the_fix(name, message):
+    with pytest.raises(sm.OptionError, match=message):
+        sm.Accumulator(metrics=name)

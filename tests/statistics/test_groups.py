@@ -1,0 +1,59 @@
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+import streammetrics as sm
+
+RANDOM = np.random.default_rng(0)
+ROWS = 1_200_000
+KEYS = {
+    "few": lambda: {"a": RANDOM.integers(0, 20, ROWS)},
+    "many": lambda: {"a": RANDOM.integers(0, 200_000, ROWS)},
+    "sorted": lambda: {"a": np.arange(ROWS) // 777},
+    "sparse": lambda: {"a": RANDOM.integers(0, 2**64, 5000, dtype=np.uint64)[RANDOM.integers(0, 5000, ROWS)]},
+    "skewed text": lambda: {"a": "a rather long name, number " + pl.Series(RANDOM.zipf(1.3, ROWS)).cast(pl.String)},
+    "short text": lambda: {"a": "s" + pl.Series(RANDOM.integers(0, 900, ROWS)).cast(pl.String)},
+    "three, with nulls": lambda: {name: pl.Series(RANDOM.integers(0, 9, ROWS)).replace(0, None) for name in "abc"},
+}
+
+
+@pytest.mark.parametrize("kind", KEYS)
+@pytest.mark.parametrize("threads", [1, 3])
+def test_groups_equal_a_polars_group_by(kind, threads):
+    keys = KEYS[kind]()
+    rows = pl.DataFrame({**keys, "y_true": RANDOM.normal(5, 2, ROWS), "y_pred": RANDOM.normal(5, 2, ROWS)})
+    error = (pl.col("y_pred") - pl.col("y_true")).abs()
+    expected = rows.group_by(*keys).agg(n=pl.len().cast(pl.Int64), mae=error.mean(), max_error=error.max())
+    result = sm.evaluate(rows, by=list(keys), metrics="mae,max_error", threads=threads).to_polars()
+    assert_frame_equal(result.select(expected.columns), expected, check_row_order=False, rel_tol=1e-11)
+
+
+def test_many_small_updates_equal_one():
+    rows = pl.DataFrame({"key": RANDOM.integers(0, 30_000, 60_000), "y_true": 1.0, "y_pred": RANDOM.random(60_000)})
+    accumulator = sm.Accumulator(by="key")
+    for piece in rows.iter_slices(100):
+        accumulator.update(piece)
+    assert_frame_equal(accumulator.finalize().to_polars(), sm.evaluate(rows, by="key").to_polars())
+
+
+@pytest.mark.parametrize("metrics", [None, "median_ae"])
+def test_a_key_that_never_repeats_meets_the_memory_budget(monkeypatch, metrics):
+    monkeypatch.setenv("STREAMMETRICS_MEMORY_LIMIT", "100MB")
+
+    def endless():
+        for start in range(0, 10**12, 100_000):
+            yield pl.DataFrame({"id": np.arange(start, start + 100_000), "site": 1, "y_true": 1.0, "y_pred": 2.0})
+
+    accumulator = sm.Accumulator(by=["site", "id"], metrics=metrics)
+    with pytest.raises(sm.MemoryLimitError, match=r"budget of 100 MB. Column 'id'.*STREAMMETRICS_MEMORY_LIMIT"):
+        accumulator.update(endless())
+    assert len(accumulator.finalize()) == 0
+
+
+def test_a_sketch_takes_room_only_for_occupied_bins():
+    rows = pl.DataFrame({"id": np.arange(20_000), "y_true": 0.0, "y_pred": RANDOM.lognormal(0, 5, 20_000)})
+    with_sketch, without = (
+        len(sm.Accumulator(by="id", metrics=m).update(rows).to_bytes()) for m in ("mae,median_ae", "mae")
+    )
+    assert with_sketch - without < 30 * 20_000

@@ -1,0 +1,204 @@
+import copy
+import dataclasses
+import os
+import pickle
+import shutil
+
+import numpy as np
+import polars as pl
+import pytest
+
+import streammetrics as sm
+from streammetrics import options
+
+
+def errors(*values, **accumulated):
+    return sm.Accumulator(**accumulated).update(y_true=[0] * len(values), y_pred=values)
+
+
+def write(path, *values):
+    path.parent.mkdir(exist_ok=True, parents=True)
+    path.write_text("y_true,y_pred\n" + "".join(f"0,{value}\n" for value in values))
+    return path
+
+
+def test_models_are_each_scored_on_their_own_rows():
+    result = sm.evaluate({"y_true": [1, 2], "a": [2, 4], "b": [4, None]}, y_pred=["a", "b"], metrics="mae")
+    assert result.to_polars().rows() == [("y_true", "a", 2, 0, 0, 1.5), ("y_true", "b", 1, 0, 1, 3.0)]
+    assert "The models differ in n (a 2, b 1)" in result.notes[-1]
+    with pytest.raises(sm.StreamMetricsError, match=r"to_polars\(\)"):
+        result["mae"]
+
+
+def test_columns_of_arrays_are_paired_outputs_and_merge_with_a_fresh_accumulator():
+    filled = sm.Accumulator().update(y_true=[[1, 10], [2, 20]], y_pred=[[2, 13], [3, 23]], weight=[1, 2])
+    for merged in (sm.Accumulator() + filled, filled + sm.Accumulator()):
+        assert merged.finalize().to_polars().select("y_true", "mae").rows() == [("y_true_0", 1), ("y_true_1", 3)]
+    with pytest.raises(sm.OptionError, match="the accumulator has 2 `y_true`"):
+        filled.update(y_true=[1], y_pred=[1])
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"y_true": [1, 2, np.inf], "y_pred": [1, 2, 3]}, "row 3, column 'y_true': inf is infinite"),
+        ({"y_true": [np.nan], "y_pred": [-np.inf]}, "row 1, column 'y_pred'"),
+        ({"y_true": [1, 2], "y_pred": [1]}, "differ in length"),
+        ({"y_true": [1, "x"], "y_pred": [1, 2]}, "row 2, column 'y_true': 'x' is not a number"),
+        ({"y_true": [1, 2], "y_pred": [1, 2], "weight": [1, -1]}, "row 2, column 'weight'"),
+        ({"y_true": [1, 2], "y_pred": [1, 2], "weight": [np.nan, 1]}, "row 1, column 'weight'"),
+        ({"y_true": [1, None], "y_pred": [1, 2], "missing": "raise"}, "row 2, column 'y_true': the value is missing"),
+    ],
+)
+def test_a_wrong_value_is_located_and_changes_nothing(arrays, message):
+    accumulator = sm.Accumulator().update(y_true=[1], y_pred=[3], weight=[1] if "weight" in arrays else None)
+    before = accumulator.to_bytes()
+    with pytest.raises(sm.InputError, match=message):
+        accumulator.update(**arrays)
+    assert accumulator.to_bytes() == before
+
+
+@pytest.mark.parametrize("failure", [KeyboardInterrupt, RuntimeError])
+def test_an_interrupted_update_changes_nothing(failure):
+    def batches():
+        yield from [pl.DataFrame({"y_true": np.zeros(100_000), "y_pred": 5.0})] * 5
+        raise failure
+
+    accumulator = errors(2)
+    with pytest.raises(failure):
+        accumulator.update(batches())
+    assert (accumulator.finalize()["n"], accumulator.finalize()["mae"]) == (1, 2)
+
+
+def test_a_file_that_fails_midway_changes_nothing_and_can_be_retried(here):
+    accumulator, good, bad = errors(2), write(here / "a.csv", 2), write(here / "b.csv", *[2] * 1_500_000, "oops")
+    with pytest.raises(sm.InputError, match=r"b\.csv, row 1500002"):
+        accumulator.update([good, bad])
+    assert accumulator.update(good).finalize()["n"] == 2
+
+
+def test_evaluate_refuses_to_score_nothing():
+    with pytest.raises(sm.InputError, match="No row was scored: 0 have no truth and 2 no prediction"):
+        sm.evaluate(y_true=[1, 2], y_pred=[None, None])
+
+
+def test_counts_stay_exact_past_32_bits():
+    one = errors(1, 1).state()
+    many = [
+        sm.Accumulator.from_state(
+            dataclasses.replace(state, table=dataclasses.replace(one.table, values=one.table.values * 2**31))
+        )
+        for state in (one, errors(1).state())
+    ]
+    assert (sum(many) + errors(1)).finalize()["n"] == 2**33 + 1
+
+
+def test_a_retried_task_counts_once():
+    a, b = errors(1, 1), errors(4)
+    total = a + b
+    with pytest.raises(sm.DuplicatePartError, match="skip_duplicates"):
+        total.merge(b)
+    result = total.merge(b, skip_duplicates=True).finalize()
+    assert (result["n"], result["mse"]) == (3, 6)
+
+
+def test_equal_numbers_are_not_a_duplicate():
+    assert (errors(1) + errors(1)).finalize()["n"] == 2
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda a: pickle.loads(pickle.dumps(a))])
+def test_copies_of_a_template_both_count(duplicate):
+    template = sm.Accumulator()
+    workers = [duplicate(template).update(y_true=[0], y_pred=[error]) for error in (1, 3)]
+    assert sum(workers).finalize()["mae"] == 2
+
+
+def test_a_state_that_grew_after_a_save_is_not_mistaken_for_a_repeat():
+    growing = errors(1)
+    checkpoint = copy.copy(growing)
+    growing.update(y_true=[0], y_pred=[3])
+    with pytest.raises(sm.DuplicatePartError):
+        checkpoint.merge(growing, skip_duplicates=True)
+    assert growing.merge(checkpoint, skip_duplicates=True).finalize()["n"] == 2
+
+
+def test_a_named_part_counts_once():
+    accumulator = sm.Accumulator().update(y_true=[0], y_pred=[1], part="shard-17")
+    with pytest.raises(sm.DuplicatePartError, match="'shard-17' is already counted"):
+        accumulator.update(y_true=[0], y_pred=[1], part="shard-17")
+    with pytest.raises(sm.DuplicatePartError, match="other content"):
+        accumulator.merge(sm.Accumulator().update(y_true=[0, 0], y_pred=[1, 1], part="shard-17"), skip_duplicates=True)
+
+
+def test_a_file_counts_once_however_it_is_named(here):
+    accumulator = sm.Accumulator().update(write(here / "data" / "a.csv", 1, 5))
+    os.symlink(here / "data", here / "link")
+    for again in ("data/a.csv", "link/../data", "link/a.csv"):
+        with pytest.raises(sm.DuplicatePartError, match=r"a\.csv is already counted"):
+            accumulator.update(again)
+    with pytest.raises(sm.DuplicatePartError):
+        accumulator.update("data", where="y_pred > 2")
+
+
+def test_different_filters_are_different_parts(here):
+    path = write(here / "a.csv", 1, 5)
+    assert sm.Accumulator().update(path, where="y_pred > 2").update(path, where="y_pred <= 2").finalize()["n"] == 2
+
+
+def test_half_matches_are_refused_even_when_skipping(here):
+    first = sm.Accumulator().update(write(here / "one" / "a.csv", 1))
+    shutil.copytree("one", "two")
+    write(here / "one" / "a.csv", 2)
+    for source, message in (("two", "name and content"), ("one", "other content")):
+        with pytest.raises(sm.DuplicatePartError, match=f"{message}.*`part`"):
+            first.merge(sm.Accumulator().update(source), skip_duplicates=True)
+    assert first.update("two", part="second").finalize()["n"] == 2
+
+
+def test_a_file_without_rows_is_no_part(here):
+    assert sm.Accumulator().update(write(here / "a.csv")).update("a.csv").parts == ()
+
+
+def test_states_with_different_options_do_not_merge():
+    with pytest.raises(sm.StateError, match=r"different options: `metrics` \(\['mae'\] against \['mse'\]\)"):
+        errors(1, metrics="mae").merge(errors(1, metrics="mse"))
+    assert errors(1, metrics="mae,mse").merge(errors(3, metrics="mse,mae")).finalize()["mae"] == 2
+
+
+def test_states_in_different_zones_do_not_merge():
+    naive, zoned = (
+        sm.Accumulator(time="t").update({"t": [t], "y_true": [1], "y_pred": [1]})
+        for t in ("2024-01-01", "2024-01-01T00:00Z")
+    )
+    with pytest.raises(sm.StateError, match="input_tz"):
+        naive.merge(zoned)
+    assert naive.finalize()["n"] == 1
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"y_true": ["a", "b"], "y_pred": ["a", "b", "c"]}, "equally many"),
+        ({"metric": "mae"}, "Did you mean 'metrics'"),
+        ({"every": "1d"}, "need `time`"),
+        ({"time": "t", "every": "1 day"}, "such as 15m"),
+        ({"time": "t", "tz": "Europe/Berln"}, "Europe/Berlin"),
+        ({"by": "n"}, "name of an output column"),
+        ({"ci": 95}, "such as 0.95"),
+    ],
+)
+def test_wrong_options_are_refused(given, message):
+    with pytest.raises(sm.OptionError, match=message):
+        sm.Accumulator(**given)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "kind"),
+    [
+        (options.ColumnOptions, options.Spec),
+        (options.ReadingOptions, options.Reading),
+        (options.ViewOptions, options.View),
+    ],
+)
+def test_editors_see_every_option(keywords, kind):
+    assert set(keywords.__annotations__) == set(options.option_names(kind))
