@@ -1,0 +1,147 @@
+"""The default metrics as a careful user would write them in Polars, DuckDB, and pandas with scikit-learn.
+
+Each takes streammetrics' options, and returns a frame of groups with a column per metric and model.
+"""
+
+import glob
+import os
+
+import duckdb
+import polars as pl
+
+METRICS = ("ssr", "mse", "rmse", "mae", "bias", "r2", "mape", "msle")
+QUANTILES = {"median_ae": 0.5, "quantile_ae@0.95": 0.95}
+_UNITS = {"1h": "hour", "1d": "day"}
+
+
+def scan(source):
+    if isinstance(source, pl.DataFrame):
+        return source.lazy()
+    first = min(glob.glob(f"{source}/*")) if os.path.isdir(source) else source
+    reader = (
+        pl.scan_parquet if first.endswith("parquet") else pl.scan_ndjson if first.endswith("jsonl") else pl.scan_csv
+    )
+    return reader(f"{source}/*" if os.path.isdir(source) else source)
+
+
+def with_polars(source, y_true, y_pred, weight=None, by=(), time=None, every=None, tz=None, metrics=None, where=None):
+    plan, keys = scan(source), [pl.col(name) for name in by]
+    plan = plan.filter(pl.sql_expr(where)) if where else plan
+    if time:
+        times = pl.col(time).str.to_datetime("%Y-%m-%dT%H:%M:%SZ") if time == "text_ts" else pl.col(time)
+        keys.append((times.dt.convert_time_zone(tz) if tz else times).dt.truncate(every))
+    if y_true.endswith("nulls"):
+        plan = plan.drop_nulls([y_true, *y_pred])
+    sums, finished = [], []
+    for name in y_pred:
+        y, p = pl.col(y_true).cast(pl.Float64), pl.col(name).cast(pl.Float64)
+        e = p - y
+        if metrics == list(QUANTILES):
+            sums += [e.abs().quantile(q, "linear").alias(f"{metric} {name}") for metric, q in QUANTILES.items()]
+            continue
+        losses = {
+            "mse": e * e,
+            "mae": e.abs(),
+            "bias": e,
+            "mape": (e / y).abs(),
+            "msle": ((1 + p) / (1 + y)).log() ** 2,
+        }
+        if weight:
+            w = pl.col(weight)
+            sums += [((w * loss).sum() / w.sum()).alias(f"{metric} {name}") for metric, loss in losses.items()]
+            total, variance = w.sum(), (w * y * y).sum() / w.sum() - ((w * y).sum() / w.sum()) ** 2
+        else:
+            sums += [loss.mean().alias(f"{metric} {name}") for metric, loss in losses.items()]
+            total, variance = pl.len(), y.var(ddof=0)
+        mse = pl.col(f"mse {name}")
+        finished += [(mse * pl.col("total")).alias(f"ssr {name}"), mse.sqrt().alias(f"rmse {name}")]
+        finished.append((1 - mse / pl.col("variance")).alias(f"r2 {name}"))
+    sums += [total.alias("total"), variance.alias("variance")] if finished else []
+    return (
+        (plan.group_by(keys).agg(sums) if keys else plan.select(sums))
+        .with_columns(finished)
+        .collect(engine="streaming")
+    )
+
+
+def with_duckdb(
+    source,
+    y_true,
+    y_pred,
+    weight=None,
+    by=(),
+    time=None,
+    every=None,
+    tz=None,
+    metrics=None,
+    where=None,
+    settings=(),
+    table=None,
+):
+    connection, keys, columns = duckdb.connect(), [f'"{name}"' for name in by], []
+    for setting in (f"TimeZone = '{tz or 'UTC'}'", "enable_progress_bar = false", *settings):
+        connection.execute(f"SET {setting}")
+    if isinstance(source, pl.DataFrame):
+        connection.register(table := "predictions", source.to_arrow())
+    elif not table:
+        table = f"'{source}/*{os.path.splitext(os.listdir(source)[0])[1]}'" if os.path.isdir(source) else f"'{source}'"
+    if time:
+        keys.append(f"date_trunc('{_UNITS[every]}', {time}{'' if tz else '::TIMESTAMP'})")
+    for name in y_pred:
+        y, p = f"{y_true}::DOUBLE", f"{name}::DOUBLE"
+        e = f"({p} - {y})"
+        if metrics == list(QUANTILES):
+            both = f"quantile_cont(abs({e}), {list(QUANTILES.values())})"
+            columns += [f'{both}[{i}] AS "{metric} {name}"' for i, metric in enumerate(QUANTILES, 1)]
+            continue
+
+        def mean(loss):
+            return f"(sum({weight} * {loss}) / sum({weight}))" if weight else f"avg({loss})"
+
+        mse, variance = mean(f"{e} * {e}"), f"({mean(f'{y} * {y}')} - {mean(y)} ** 2)" if weight else f"var_pop({y})"
+        formulas = (
+            f"{mse} * {f'sum({weight})' if weight else 'count(*)'}",
+            mse,
+            f"sqrt({mse})",
+            mean(f"abs({e})"),
+            mean(e),
+            f"1 - {mse} / {variance}",
+            mean(f"abs({e} / {y})"),
+            mean(f"ln((1 + {p}) / (1 + {y})) * ln((1 + {p}) / (1 + {y}))"),
+        )
+        columns += [f'{formula} AS "{metric} {name}"' for metric, formula in zip(METRICS, formulas, strict=True)]
+    where = f"{y_true} IS NOT NULL AND {y_pred[0]} IS NOT NULL" if y_true.endswith("nulls") else where
+    clauses = f"{f'WHERE {where}' if where else ''} {'GROUP BY ALL' if keys else ''}"
+    return connection.sql(f"SELECT {', '.join(keys + columns)} FROM {table} {clauses}").pl()
+
+
+def with_pandas(source, y_true, y_pred):
+    import pandas as pd
+    from sklearn import metrics
+
+    (name,) = y_pred
+    frame = pd.read_parquet(source, columns=[y_true, name])
+    y, p = frame[y_true], frame[name]
+    mse = metrics.mean_squared_error(y, p)
+    others = (metrics.r2_score, metrics.mean_absolute_percentage_error, metrics.mean_squared_log_error)
+    values = (
+        mse * len(y),
+        mse,
+        mse**0.5,
+        metrics.mean_absolute_error(y, p),
+        (p - y).mean(),
+        *(f(y, p) for f in others),
+    )
+    return pl.DataFrame({f"{metric} {name}": value for metric, value in zip(METRICS, values, strict=True)})
+
+
+def check_agreement(ours, theirs, peer):
+    """Compares each metric's sorted values over the groups."""
+    for column in theirs.columns:
+        metric, _, model = column.partition(" ")
+        if metric in (*METRICS, *QUANTILES):
+            mine = ours.filter(y_pred=model)[metric].drop_nulls().sort()
+            other = theirs[column].filter(theirs[column].is_finite()).sort()
+            tolerance = 0.005 if metric in QUANTILES else 1e-7
+            if len(mine) != len(other) or not mine.is_close(other, rel_tol=tolerance, abs_tol=1e-9).all():
+                raise SystemExit(f"{peer} disagrees on {column}: {other[0]} against our {mine[0]}")
