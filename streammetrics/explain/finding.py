@@ -1,0 +1,52 @@
+"""One thing worth knowing about a result."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from streammetrics.views.wording import key_value, number
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str  # for programs
+    title: str
+    message: str
+    evidence: dict[str, Any]  # the numbers behind the message
+    alarm: bool = False  # true if something is wrong or misleads; false for context and advice
+
+
+def plain(evidence: Any) -> Any:
+    """Evidence as strict JSON can hold it: an undefined number is None."""
+    if isinstance(evidence, dict):
+        return {name: plain(value) for name, value in evidence.items()}
+    if isinstance(evidence, list):
+        return [plain(value) for value in evidence]
+    if isinstance(evidence, float):
+        return float(evidence) if math.isfinite(evidence) else None
+    return evidence
+
+
+def rough(value: float) -> str:
+    """Three digits, or all of those before the point."""
+    return number(value, 3)
+
+
+def share(value: float) -> str:
+    """A percentage with no more digits than a histogram can vouch for."""
+    if 0.995 <= value < 1:
+        return "over 99%"
+    return f"{number(100 * value, 2)}%" if math.isfinite(value) else number(None)
+
+
+def label(keys: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={key_value(value)}" for name, value in keys.items())
+
+
+def keys_at(keys: pl.DataFrame, row: int) -> dict[str, Any]:
+    """One group's keys, with times and dates as text."""
+    return {
+        key.name: key_value(key[row]) if key.dtype.is_temporal() and key[row] is not None else key[row] for key in keys
+    }
