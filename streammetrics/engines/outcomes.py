@@ -1,0 +1,91 @@
+"""What a worker sends back, and how those outcomes add up to one scan."""
+
+import pickle
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from streammetrics import state
+from streammetrics.engines.jobs import Job
+from streammetrics.errors import InputError, StreamMetricsError
+from streammetrics.options import Reading, Spec
+from streammetrics.progress import Advance
+from streammetrics.scan import Scan, Zone, empty_table, scan
+from streammetrics.sources.batch import Batch, Request
+from streammetrics.sources.labels import Matches
+from streammetrics.sources.source import Source
+from streammetrics.statistics.table import Pile, combine
+
+
+class _Outcome(NamedTuple):
+    state: bytes
+    rows: int
+    files_with_rows: set[int]
+    matches: Matches
+    place: str
+    share: float
+
+
+@dataclass(frozen=True)
+class _Partition(Source):
+    """Rows are numbered within it, so messages have to name it."""
+
+    place: str = ""
+
+    def read(self, request: Request, reading: Reading, place: str = "") -> Iterator[Batch]:
+        return super().read(request, reading, self.place)
+
+
+def perform(job: Job, tables: Any = None, place: str = "") -> bytes:
+    """Scan a job's files, or else a partition of a frame."""
+    files, numbers = list(job.files.values()), list(job.files)
+    done = scan(job.spec, job.reading, Source(files) if files else _Partition(tables=tables, place=place))
+    done.files_with_rows = {numbers[i] for i in done.files_with_rows} if files else set()
+    return packed(job.spec, done, files[0].name if files else place, job.share)
+
+
+def attempt(job: Job, tables: Any, place: str) -> bytes:
+    """Bad input comes back as a value: raised, it would be retried, and logged as a crash."""
+    try:
+        return perform(job, tables, place)
+    except StreamMetricsError as error:
+        return pickle.dumps(error)
+
+
+def packed(spec: Spec, done: Scan, place: str, share: float = 0.0) -> bytes:
+    data = bytes(state.encode(state.State(spec, combine([done.table]))))
+    return pickle.dumps(_Outcome(data, done.rows, done.files_with_rows, done.matches, place, share))
+
+
+class Total:
+    """Outcomes are folded in as they arrive, so memory does not grow with their number."""
+
+    def __init__(self, spec: Spec, advance: Advance = lambda rows, done: None) -> None:
+        self._sum, self._zone, self._advance = Scan(empty_table(spec)), Zone(spec), advance
+        self._tables, self._share = Pile(self._sum.table), 0.0
+
+    def add(self, data: bytes) -> None:
+        outcome = pickle.loads(data)
+        if isinstance(outcome, StreamMetricsError):
+            raise outcome
+        table = state.decode(outcome.state, "A worker's state").table
+        try:
+            self._zone.name = self._zone.of(table.keys)
+        except InputError as error:
+            raise InputError(f"{outcome.place}: {error}") from None
+        self._tables.add(table)
+        self._sum.rows += outcome.rows
+        self._sum.files_with_rows |= outcome.files_with_rows
+        if outcome.matches.predictions:
+            # A label that one task left unused may have served another, so those are not counted.
+            self._sum.matches = replace(
+                outcome.matches,
+                predictions=self._sum.matches.predictions + outcome.matches.predictions,
+                matched=self._sum.matches.matched + outcome.matches.matched,
+                unused_labels=0,
+            )
+        self._share += outcome.share
+        self._advance(outcome.rows, self._share or None)
+
+    def scan(self) -> Scan:
+        return replace(self._sum, table=self._tables.total())
