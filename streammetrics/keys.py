@@ -9,7 +9,8 @@ from collections.abc import Sequence
 import polars as pl
 
 _DATE, _CLOCK = r"\d{4}-\d\d-\d\d", r"\d\d:\d\d:\d\d"
-_MAY_CHANGE = rf"[^\x00-\x7f]|\.0+$|^(True|TRUE|False|FALSE)$|^{_DATE}[ T]"
+_TINY = r"^-?([1-9](\.\d+)?e-\d\d?|0\.00000\d{0,15}[1-9])$"  # each library spells these its own way
+_MAY_CHANGE = rf"[^\x00-\x7f]|\.0+$|^(True|TRUE|False|FALSE)$|^{_DATE}[ T]|{_TINY}"
 _SPELLINGS = (
     (r"^(-?[1-9]\d*|0)\.0+$", "${1}"),
     ("^(True|TRUE)$", "true"),
@@ -18,6 +19,11 @@ _SPELLINGS = (
     (rf"^({_DATE}T[\d:.]+)\+00(:?00)?$", "${1}Z"),
     (rf"^({_DATE})T00:00:00$", "${1}"),
 )
+
+
+def is_text(kind: pl.DataType) -> bool:
+    """By class, since a categorical with categories of its own does not equal pl.Categorical."""
+    return isinstance(kind, pl.String | pl.Categorical | pl.Enum)
 
 
 def canonical(key: pl.Series) -> pl.Series:
@@ -50,6 +56,8 @@ def as_text(key: pl.Series) -> pl.Series:
     text = text.str.normalize("NFC")
     for pattern, spelling in _SPELLINGS:
         text = text.str.replace(pattern, spelling)
+    if (tiny := text.str.contains(_TINY).fill_null(False)).any():
+        text = text.cast(pl.Float64, strict=False).cast(pl.String).zip_with(tiny, text)
     return text
 
 

@@ -1,5 +1,6 @@
 """Arrays given by keyword, as float64 columns."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -43,9 +44,7 @@ def outputs(values: Any, name: str) -> list[NDArray[np.float64]]:
 def _number(value: Any, name: str, row: int) -> float:
     if value is None or type(value).__name__ == "NAType":
         return np.nan
-    try:
-        return float(value)
-    except (TypeError, ValueError, OverflowError):
-        raise InputError(
-            f"The arrays, row {row + 1}, column {name!r}: {excerpt(str(value))} is not a number."
-        ) from None
+    if name == "weight" or not isinstance(value, bool | np.bool_):
+        with contextlib.suppress(TypeError, ValueError, OverflowError):
+            return float(value)
+    raise InputError(f"The arrays, row {row + 1}, column {name!r}: {excerpt(str(value))} is not a number.")

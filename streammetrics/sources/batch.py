@@ -87,6 +87,10 @@ class Batch:
     def filter(self, keep: pl.Series) -> Batch:
         return replace(self, frame=self.frame.filter(keep), origin=self.positions()[keep.to_numpy()])
 
+    def take(self, rows: NDArray[np.integer]) -> Batch:
+        origin = rows.astype(np.int64) + self.origin if isinstance(self.origin, int) else self.origin[rows]
+        return replace(self, frame=self.frame[rows], origin=origin)
+
     def slices(self) -> Iterator[Batch]:
         if self.frame.height <= BATCH_ROWS:
             yield self

@@ -84,7 +84,7 @@ def decode(data: bytes, place: str, first_row: int) -> str:
     try:
         return data.decode()
     except UnicodeDecodeError as error:
-        row = first_row + data.count(b"\n", 0, error.start)
+        row = first_row + len(data[: error.start + 1].splitlines()) - 1
         raise InputError(
             f"{place}, row {row} is not UTF-8. Name the file's `encoding`, such as cp1252 or utf-16."
         ) from None

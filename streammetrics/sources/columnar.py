@@ -1,5 +1,8 @@
 """Parquet and Arrow IPC files."""
 
+import contextlib
+import shutil
+import tempfile
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -44,7 +47,7 @@ def read_footer(number: int, file: File) -> Footer:
             reader.open(source if content is None else pa.BufferReader(content))
             return Footer(number, file, reader.metadata, content)
     except LIBRARY_ERRORS as error:
-        if getattr(error, "errno", None):
+        if getattr(error, "errno", None) or (file.filesystem and isinstance(error, OSError)):
             raise file.unreadable(error) from None
         cause = "it has zero bytes" if file.size == 0 else reason(error)
         raise InputError(
@@ -142,13 +145,21 @@ def _through_arrow(footer: Footer, places: Sequence[str], request: Request) -> I
 
 def read_arrow(file: File, content: Any, first: int, places: Sequence[str], request: Request) -> Iterator[Batch]:
     """An IPC file or stream. `content` is its bytes as a buffered stream."""
-    if content.peek(6).startswith(b"ARROW1") and file.size is not None:
-        reader = pa.ipc.open_file(file.open() if file.filesystem else pa.memory_map(file.location))
-        batches = map(reader.get_batch, range(reader.num_record_batches))
-    else:
+    with contextlib.ExitStack() as stack:
         if content.peek(6).startswith(b"ARROW1"):
-            content.read(8)  # after its magic number, a file starts like a stream
-        batches = reader = pa.ipc.open_stream(content)
-    for frame in arrow_frames(batches, request.resolve(reader.schema.names, file.name)):
-        yield Batch(frame, places, first)
-        first += frame.height
+            reader = pa.ipc.open_file(_seekable(file, content, stack))
+            batches = map(reader.get_batch, range(reader.num_record_batches))
+        else:
+            batches = reader = pa.ipc.open_stream(content)
+        for frame in arrow_frames(batches, request.resolve(reader.schema.names, places[first >> ROW_BITS])):
+            yield Batch(frame, places, first)
+            first += frame.height
+
+
+def _seekable(file: File, content: Any, stack: contextlib.ExitStack) -> Any:
+    """An IPC file's index is at its end, so one that is piped or compressed goes through a copy."""
+    if file.size is not None and (raw := stack.enter_context(file.open())).read_at(6, 0) == b"ARROW1":
+        return raw if file.filesystem else pa.memory_map(file.location)
+    copy = stack.enter_context(tempfile.TemporaryFile(prefix="streammetrics-"))  # noqa: SIM115
+    shutil.copyfileobj(content, copy)
+    return copy

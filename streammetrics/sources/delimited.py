@@ -36,7 +36,8 @@ def read_delimited(
         if batch.frame.height:
             for name in sums:
                 if (column := batch.frame.get_column(name)).dtype == pl.Float64:
-                    sums[name] += np.nansum(column.to_numpy())
+                    with np.errstate(all="ignore"):  # infinities are reported later, with their row
+                        sums[name] += np.nansum(column.to_numpy())
             last = batch, last_cells
             yield batch
     if last:
@@ -78,7 +79,7 @@ class _Parser:
             frame = pl.read_csv(
                 chunk.data, has_header=False, separator=dialect.separator, schema=schema, columns=wanted
             )
-        except pl.exceptions.PolarsError:
+        except (pl.exceptions.PolarsError, OSError):  # Polars tries to inflate text that starts with x^
             self._plain_numbers = False  # NA, say: the following chunks will have it too
             return self._fast(chunk) if plain else None
         if frame.height != chunk.rows or any(frame[str(i)].str.strip_chars().str.len_bytes().sum() for i in spare):
@@ -88,7 +89,9 @@ class _Parser:
     def _strict(self, chunk: Chunk) -> tuple[Batch, list[str]]:
         dialect = self._dialect
         text = decode(chunk.data, self._place, chunk.first_row)
-        text = re.sub(rf'" +(?={re.escape(dialect.separator)}|\r|\n)', '"', text) if dialect.separator != " " else text
+        if dialect.separator != " " and '" ' in text:
+            # Python's csv refuses spaces after a closing quote.
+            text = re.sub(rf'(?<![^{re.escape(dialect.separator)}\r\n]) *+("(?:[^"]++|"")*+") *', r"\1", text)
         rows, numbers = [], []
         number = chunk.first_row - 1
         try:

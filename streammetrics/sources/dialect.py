@@ -9,6 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 from streammetrics.errors import InputError
 from streammetrics.options import Reading
@@ -21,6 +22,7 @@ _HEAD_LINES = 100
 # Marks that cannot be thousands separators, which have one to three digits before and three after.
 _SURE_DECIMAL = r"\s*[+-]?(?:(?:0|\d{{4,}})?{0}\d+|\d+{0}(?:\d{{1,2}}|\d{{4,}})|\d+{0}\d+[eE][+-]?\d+)\s*"
 _SURE_COMMA, _SURE_POINT = (re.compile(_SURE_DECIMAL.format(mark)) for mark in (",", r"\."))
+_BARE, _GROUPED = re.compile(r"\s*-?[1-9]\d{0,2}\s*"), re.compile(r"\s*-?[1-9]\d{0,2}\.\d\d0\s*")
 
 csv.field_size_limit(max(csv.field_size_limit(), LONGEST_ROW))
 
@@ -82,7 +84,7 @@ def read_dialect(text: Text, request: Request, reading: Reading) -> Dialect | No
 def _find_header(lines: list[str], separators: str, request: Request) -> tuple[int, int, str, list[str]]:
     """The first line with all the required names, or else the one that looks most like a header."""
     required = set(request.columns) - request.optional
-    candidates = []
+    candidates, commented = [], None
     for start, line in enumerate(lines):
         for separator in [s for s in separators if s in line] or separators[-1]:
             reader = split_rows(lines[start:], separator)
@@ -91,16 +93,29 @@ def _find_header(lines: list[str], separators: str, request: Request) -> tuple[i
             if line.startswith("#") and names[0] not in request.columns:
                 names[0] = names[0].lstrip("# ") or names[0]
             candidates.append((request.find(names).keys(), start, start + reader.line_num, separator, names))  # type: ignore[attr-defined]
-        complete = [c for c in candidates[-len(separators) :] if c[0] and c[0] >= required]
+        complete = [c for c in candidates[-len(separators) :] if c[1] == start and c[0] and c[0] >= required]
         if complete:
-            return max(complete, key=lambda c: (len(c[0]), len(c[-1])))[1:]
+            header = max(complete, key=lambda c: (len(c[0]), len(c[-1])))[1:]
+            if not line.startswith("#"):
+                return header
+            commented = header  # unless it only describes a header that is yet to come
+        elif commented and line.strip() and not line.startswith("#"):
+            break
+    if commented:
+        return commented
     usual = Counter((separator, len(names)) for *_, separator, names in candidates if len(names) > 1)
     return max(candidates, key=lambda c: (len(c[0]), usual[c[-2], len(c[-1])], len(c[-1])))[1:]
 
 
 def _shows_decimal_comma(rows: list[list[str]], numbers: list[int], separator: str) -> bool:
-    own = [row[i] for row in rows for i in numbers if i < len(row)]
-    if any(map(_SURE_POINT.fullmatch, own)):
-        return False
+    own = [[row[i] for row in rows if i < len(row)] for i in numbers]
     # Where commas separate cells, a quoted one in some other column proves little.
-    return any(map(_SURE_COMMA.fullmatch, own if separator == "," else (cell for row in rows for cell in row)))
+    for cells in (own, rows if separator != "," else []):
+        if any(map(_SURE_POINT.fullmatch, chain(*cells))):
+            return False
+        if any(map(_SURE_COMMA.fullmatch, chain(*cells))):
+            return True
+    # No format writes both 950 and 1.200 for fractions, so that point separates thousands.
+    return separator != "," and any(
+        any(map(_BARE.fullmatch, column)) and any(map(_GROUPED.fullmatch, column)) for column in own
+    )

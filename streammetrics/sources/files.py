@@ -40,6 +40,11 @@ class File:
     row_groups: range | None = None  # a worker's share of a large Parquet file
 
     @property
+    def place(self) -> str:
+        """What messages call it."""
+        return "Standard input" if self.name == STDIN else self.name
+
+    @property
     def format(self) -> str | None:
         """What the extension says."""
         return _FORMATS.get(_extension(self.name))
@@ -80,8 +85,9 @@ class File:
         return digest.hexdigest()[:24]
 
     def unreadable(self, error: BaseException) -> InputError:
-        cause = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else reason(error)
-        return InputError(f"{self.name} cannot be read: {cause}.")
+        said = remote.redacted(error, remote.options_of(self.filesystem)) if self.filesystem else reason(error)
+        cause = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else said
+        return InputError(f"{self.place} cannot be read: {cause}.")
 
 
 def list_files(paths: Sequence[str], reading: Reading, notes: list[str], may_be_empty: bool = False) -> list[File]:
@@ -129,11 +135,16 @@ def _local_files(path: str, may_be_empty: bool) -> Iterator[tuple[File, bool]]:
         matches = [path]
     elif glob.has_magic(path):
         parts = path.replace(os.sep, "/").split("/")
-        fixed = next(i for i, part in enumerate(parts) if glob.has_magic(part))
+        # A folder that exists, such as run[1], is a name and not a pattern.
+        fixed = next(
+            (i for i, part in enumerate(parts) if glob.has_magic(part) and not os.path.isdir("/".join(parts[: i + 1]))),
+            len(parts),
+        )
+        pattern = "/".join([*map(glob.escape, parts[:fixed]), *parts[fixed:]])
         # What the pattern spells out, such as _pred*.csv, is wanted even if it looks hidden.
         matches = [
             match
-            for match in sorted(glob.glob(path, recursive=True))
+            for match in sorted(glob.glob(pattern, recursive=True))
             if _hidden(parts[fixed:]) or not _hidden(match.replace(os.sep, "/").split("/")[fixed:])
         ]
     else:

@@ -17,7 +17,7 @@ from streammetrics.sources.batch import ROW_BITS, Batch, Request, coalesce
 from streammetrics.sources.chunks import Text
 from streammetrics.sources.columnar import read_arrow, read_parquet
 from streammetrics.sources.delimited import read_delimited
-from streammetrics.sources.files import STDIN, File
+from streammetrics.sources.files import File
 from streammetrics.sources.frames import LIBRARY_ERRORS
 from streammetrics.sources.jsonlines import read_json_lines
 
@@ -33,14 +33,14 @@ _UNSUPPORTED = {
     b"Obj\x01": "an Avro file. Export it as Parquet or CSV",
     b"ORC\x0a": "an ORC file. Export it as Parquet or CSV",
     b"SQLite format 3": "an SQLite database. Export the table as CSV, or if it is a monitor store use `show`",
-    b"BZh9": "compressed with bzip2. Unpack it, or use gzip or Zstandard",
+    **{b"BZh%d1AY" % level: "compressed with bzip2. Unpack it, or use gzip or Zstandard" for level in range(1, 10)},
     b"\xfd7zXZ": "compressed with xz. Unpack it, or use gzip or Zstandard",
 }
 
 
 def read_files(files: Sequence[File], request: Request, reading: Reading) -> Iterator[Batch]:
     """A batch's positions number the files as they stand in `files`."""
-    places = ["Standard input" if file.name == STDIN else file.name for file in files]
+    places = [file.place for file in files]
     partitions = [file.partitions() for file in files]
 
     def kind(item: tuple[int, File]) -> tuple[bool, tuple[str, ...]]:
@@ -101,7 +101,7 @@ def _content(file: File) -> Iterator[Any]:
 def _format(file: File, start: bytes, reading: Reading) -> str:
     for magic, advice in _UNSUPPORTED.items():
         if start.startswith(magic):
-            raise InputError(f"{file.name} is {advice}.")
+            raise InputError(f"{file.place} is {advice}.")
     signed = next((name for magic, name in _SIGNATURES.items() if start.startswith(magic)), None)
     looks_like_json = start.lstrip(b"\xef\xbb\xbf \r\n").startswith((b'{"', b'{ "'))
     return reading.input_format or signed or ("jsonl" if looks_like_json else file.format or "csv")

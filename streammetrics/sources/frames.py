@@ -3,7 +3,7 @@
 import contextlib
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,16 +46,16 @@ def _frames(source: Any, request: Request, place: str) -> Iterator[pl.DataFrame]
     elif isinstance(source, Mapping):
         yield _from_arrays(source, request, place)
     elif _is(source, "pandas", "DataFrame"):
-        yield from _frames(_from_pandas(source, request, place), request, place)
+        yield _from_pandas(source, request, place)
     elif _is(source, "pyarrow.dataset", "Dataset"):
         names = [source.schema.names[i] for i in set(request.resolve(source.schema.names, place).values())]
         # With threads, Arrow reads ahead without bound.
         scanner = source.scanner(columns=names, use_threads=False, batch_readahead=1, fragment_readahead=1)
         yield from arrow_frames(scanner.to_batches(), request.resolve(names, place))
-    elif hasattr(source, "__arrow_c_stream__") and not _is(source, "pandas", "Series"):
+    elif hasattr(source, "__arrow_c_stream__") and not _is_array(source):
         reader = source if isinstance(source, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(source)
         yield from arrow_frames(reader, request.resolve(reader.schema.names, place))
-    elif isinstance(source, Iterable) and not isinstance(source, str | bytes | np.ndarray | pl.Series):
+    elif isinstance(source, Iterable) and not (isinstance(source, str | bytes) or _is_array(source)):
         for item in source:
             yield from _frames(item, request, place)
     else:
@@ -129,25 +129,74 @@ def _from_arrays(arrays: Mapping[Any, Any], request: Request, place: str) -> pl.
 
 def _series(name: str, values: Any) -> pl.Series:
     if isinstance(values, list | tuple):
-        return pl.Series(name, values, strict=False)
-    if isinstance(values, pl.Series | pa.Array | pa.ChunkedArray) or _is(values, "pandas", "Series"):
+        return _from_objects(name, values)
+    if _is(values, "pandas", "Series") or _is(values, "pandas", "Index"):
+        return _from_pandas_column(name, values)
+    if isinstance(values, pl.Series | pa.Array | pa.ChunkedArray):
         return pl.Series(name, values)
     # A copy, since a generator may refill its arrays while these rows still wait for a thread.
     array = np.array(as_array(values, name), ndmin=1)
-    return pl.Series(name, array.tolist(), strict=False) if array.dtype == object else pl.Series(name, array)
+    if array.dtype.kind in "OS":
+        return _from_objects(name, (array if array.dtype == object else np.char.decode(array)).tolist())
+    if array.dtype.kind in "cV":
+        raise InputError(f"Column {name!r} holds {array.dtype}, which is not numeric.")
+    if (
+        array.dtype.kind in "Mm"
+        and np.datetime_data(array.dtype)[0] not in ("ms", "us", "ns")
+        and array.dtype != "M8[D]"
+    ):
+        array = array.astype(f"{array.dtype.kind}8[us]")  # Polars has no other units
+    native = np.float64 if array.dtype == np.longdouble else array.dtype.newbyteorder("=")
+    return pl.Series(name, array.astype(native, copy=False))
 
 
-def _from_pandas(frame: Any, request: Request, place: str) -> Any:
+def _from_objects(name: str, values: Sequence[Any]) -> pl.Series:
+    """Polars would force mixed values into the first one's type, so those go as text, cell by cell."""
+    kinds = set(map(type, values)) - {type(None)}
+    if not (kinds <= {int, float} or kinds == {str}):
+        values = [_plain(value) for value in values]
+        kinds = set(map(type, values)) - {type(None)}
+    with contextlib.suppress(TypeError, ValueError, OverflowError, RuntimeError, pl.exceptions.PolarsError):
+        if kinds == {int, float}:
+            return pl.Series(name, values, pl.Float64)
+        if len(kinds) <= 1 and kinds != {list}:
+            return pl.Series(name, values)
+    return pl.Series(name, [None if value is None else str(value) for value in values], pl.String)
+
+
+def _plain(value: Any) -> Any:
+    """A NumPy or tensor value as Python's own, and every kind of missing value as None."""
+    if isinstance(value, np.datetime64):
+        value = value.astype("datetime64[us]")
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, list | tuple):
+        return _plain(value[0]) if len(value) == 1 else list(value)
+    return None if type(value).__name__ in ("NAType", "NaTType") or value != value else value
+
+
+def _from_pandas(frame: Any, request: Request, place: str) -> pl.DataFrame:
     """Only the wanted columns are converted, since others may hold objects that Arrow refuses."""
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    columns = {}
+    columns = []
     for name, i in request.resolve([*map(str, frame.columns), *map(str, levels)], place).items():
         column = frame.iloc[:, i] if i < frame.shape[1] else frame.index.get_level_values(levels[i - frame.shape[1]])
-        try:
-            columns[name] = pa.array(column, from_pandas=True)
-        except (pa.ArrowException, OverflowError):  # objects of several types
-            columns[name] = pa.array(column.astype("string"))
-    return pa.table(columns)
+        columns.append(_from_pandas_column(name, column))
+    return pl.DataFrame(columns)
+
+
+def _from_pandas_column(name: str, column: Any) -> pl.Series:
+    if column.dtype.name.startswith("period"):  # in Arrow, a bare count of periods
+        column = column.array.to_timestamp()
+    if not column.dtype.name.startswith("interval"):
+        with contextlib.suppress(pa.ArrowException, OverflowError, TypeError):  # objects of several types
+            array = pa.array(column, from_pandas=True)
+            if not isinstance(getattr(array.type, "value_type", None), pa.BaseExtensionType):  # bins from pandas.cut
+                return pl.Series(name, array)
+    return _from_objects(name, [v if not _is(v, "pandas", "Interval") else str(v) for v in column.tolist()])
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, np.ndarray | pl.Series | pa.ChunkedArray) or _is(value, "pandas", "Series")
 
 
 def _is(value: Any, module: str, name: str) -> bool:

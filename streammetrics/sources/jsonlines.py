@@ -1,6 +1,7 @@
 """JSON Lines. Polars parses a chunk if it can; Python's json reads the rest, and locates faults."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -36,6 +37,8 @@ def read_json_lines(text: Text, base: int, places: Sequence[str], request: Reque
 
 def _cut(data: Any, length: int) -> tuple[int, int, bool]:
     ends = np.flatnonzero(data[:length] == ord("\n"))
+    if not len(ends):
+        ends = np.flatnonzero(data[:length] == ord("\r"))
     return int(ends[-1]) + 1 if len(ends) else 0, len(ends), True
 
 
@@ -87,7 +90,7 @@ def _nested(schema: dict[str, Any]) -> pl.Struct:
 
 
 def _records(data: bytes, place: str, first_row: int) -> Iterator[tuple[int, dict[str, Any]]]:
-    for row, line in enumerate(decode(data, place, first_row).split("\n"), first_row):
+    for row, line in enumerate(re.split(r"\r\n?|\n", decode(data, place, first_row)), first_row):
         if not line.strip():
             continue
         try:
@@ -107,4 +110,6 @@ def _cell(value: Any, path: Path) -> str | None:
         value = value.get(key) if isinstance(value, dict) else None
     if value is None or value != value:  # Python writes NaN bare
         return None
+    if isinstance(value, float):  # as Polars spells it, or a key would depend on which parser read it
+        return np.format_float_positional(value, trim="-")
     return value if isinstance(value, str) else json.dumps(value)

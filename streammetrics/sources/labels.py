@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from streammetrics.errors import InputError, counted, excerpt
-from streammetrics.keys import as_text, canonical, stack
+from streammetrics.keys import as_text, canonical, is_text, stack
 from streammetrics.options import Reading
 from streammetrics.sources.batch import BATCH_ROWS, Batch, Request, coalesce, describe
 from streammetrics.sources.numbers import floats
@@ -73,7 +73,9 @@ class Join:
             return
         self._borrowed = [name for name in wanted.columns if name not in first.frame.columns]
         kept = [name for name in wanted.columns if name in first.frame.columns]
-        predictions = (self._keyed(batch, own_keys, kept) for batch in itertools.chain([first], batches))
+        predictions = (
+            self._keyed(self._unborrowed(batch), own_keys, kept) for batch in itertools.chain([first], batches)
+        )
         del first
 
         with contextlib.closing(Spill(self._keys)) as labels, contextlib.closing(Spill(self._keys)) as waiting:
@@ -87,6 +89,15 @@ class Join:
             waiting.flush()
             for partition in range(PARTITIONS):
                 yield from self._join(waiting.read(partition), list(labels.read(partition)))
+
+    def _unborrowed(self, batch: Batch) -> Batch:
+        """Which side a column comes from must not depend on the order of the files."""
+        if own := [name for name in self._borrowed if name in batch.frame.columns]:
+            raise InputError(
+                f"{batch.place(0)}: column {own[0]!r} is here, but earlier predictions take it from the labels. "
+                "Give it to all the predictions or to none."
+            )
+        return batch
 
     def _gather_labels(self, spill: Spill) -> None:
         keys, truths = [theirs for _, theirs in self._reading.on], self._recipe.labelled
@@ -112,12 +123,14 @@ class Join:
             canonical(key_column(batch, name)).alias(alias) for name, alias in zip(keys, self._keys, strict=True)
         ]
         columns += [batch.frame.to_series(i) for i in batch_columns.values()]
-        columns = [c.cast(pl.String) if c.dtype in (pl.Categorical, pl.Enum) else c for c in columns]
+        columns = [c.cast(pl.String) if is_text(c.dtype) else c for c in columns]
         return replace(
             batch, frame=pl.DataFrame(columns), untyped={n: v for n, v in batch.untyped.items() if n in others}
         )
 
     def _join(self, predictions: Iterable[Batch], label_batches: list[Batch]) -> Iterator[Batch]:
+        for name in self._borrowed:
+            label_batches = _in_one_type(label_batches, name)
         matches, labels = self.matches, self._distinct(label_batches).with_row_index(_LABEL)
         untyped = {name: comma for batch in label_batches for name, comma in batch.untyped.items()}
         used = (labels.drop_in_place(_POSITION) == _REMEMBERED).to_numpy().copy()
@@ -180,3 +193,15 @@ class Join:
     def _show(self, frame: pl.DataFrame, row: int, side: int) -> str:
         cells = [as_text(frame.get_column(key).slice(row, 1))[0] for key in self._keys]
         return ", ".join(f"{names[side]}={excerpt(cell)}" for names, cell in zip(self._reading.on, cells, strict=True))
+
+
+def _in_one_type(batches: list[Batch], name: str) -> list[Batch]:
+    """Where files differ in a column's type it becomes untyped text, since a cast could merge values."""
+    if len({batch.frame.schema.get(name, pl.Null()) for batch in batches} - {pl.Null()}) < 2:
+        return batches
+    return [
+        replace(b, frame=b.frame.with_columns(as_text(b.frame[name])), untyped={name: False, **b.untyped})
+        if name in b.frame.columns
+        else b
+        for b in batches
+    ]

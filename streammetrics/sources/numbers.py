@@ -7,6 +7,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from streammetrics.errors import InputError
+from streammetrics.keys import is_text
 from streammetrics.sources.batch import Batch
 
 MISSING = ["", "na", "n/a", "nan", "null", "none", "#n/a", "<na>"]
@@ -38,7 +39,7 @@ def number_column(batch: Batch, name: str, booleans: bool = False) -> pl.Series:
             raise batch.fault(long[0], name, "holds several values. Give each output its own column.")
         column = lists.list.first()
     kind = column.dtype
-    if kind in (pl.String, pl.Categorical, pl.Enum):
+    if is_text(kind):
         text = column.cast(pl.String)
         if booleans:
             text = text.str.replace("^(?i)true$", "1").str.replace("^(?i)false$", "0")

@@ -7,6 +7,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from streammetrics.errors import InputError, OptionError
+from streammetrics.keys import canonical
 from streammetrics.options import Reading, Spec
 from streammetrics.sources.batch import Batch, Request
 from streammetrics.sources.numbers import floats
@@ -34,8 +35,8 @@ class Recipe:
     def __init__(self, spec: Spec, reading: Reading, averaged: list[str]) -> None:
         self._spec, self._reading, self._averaged = spec, reading, averaged
         formats = {spec.time: reading.time_format} if spec.time else {}
-        self._where = Expression("where", reading.where, formats, spec.tz) if reading.where else None
-        self._derive = {name: Expression("derive", sql, formats, spec.tz) for name, sql in spec.derive}
+        self._where = Expression("where", reading.where, formats, spec.tz, spec.by) if reading.where else None
+        self._derive = {name: Expression("derive", sql, formats, spec.tz, spec.by) for name, sql in spec.derive}
         self._clock = Clock(spec.every, spec.tz, reading.input_tz) if spec.every else None
         if not spec.time and (reading.time_format or reading.input_tz):
             raise OptionError("`time_format` and `input_tz` need `time`, the column that holds each row's time.")
@@ -67,6 +68,8 @@ class Recipe:
             return None
         for name, expression in self._derive.items():
             untyped = {other: comma for other, comma in batch.untyped.items() if other != name}
+            if expression.copies and expression.copies in batch.untyped:
+                untyped[name] = batch.untyped[expression.copies]
             frame = batch.frame.with_columns(expression.evaluate(batch).alias(name))
             batch = replace(batch, frame=frame, untyped=untyped)
         if not early:
@@ -74,7 +77,7 @@ class Recipe:
         if not batch.frame.height:
             return None
 
-        numbers = {name: floats(batch, name) for name in self._numbers}
+        numbers = {name: floats(batch, name, booleans=name == self._spec.weight) for name in self._numbers}
         numbers |= {name: floats(batch, name, booleans=True) for name in self._averaged if name not in numbers}
         if self._reading.missing == "raise":
             for name in (*self.truths, *self._spec.y_pred):
@@ -105,9 +108,11 @@ class Recipe:
         if self._where is None or not batch.frame.height:
             return batch
         keep = self._where.evaluate(batch)
-        if keep.dtype not in (pl.Boolean, pl.Null):
+        if not keep.count():
+            keep = pl.repeat(False, len(keep), eager=True)
+        if keep.dtype != pl.Boolean:
             raise OptionError(f"`where` {self._reading.where!r} gives {keep.dtype}, not true or false.")
-        return batch.filter(keep.cast(pl.Boolean).fill_null(False))
+        return batch.filter(keep.fill_null(False))
 
 
 def _key(batch: Batch, name: str) -> pl.Series:
@@ -122,4 +127,4 @@ def key_column(batch: Batch, name: str) -> pl.Series:
         raise InputError(
             f"{batch.place(0)}: column {name!r} is {key.dtype}, which cannot be a key. Convert it with `derive`."
         )
-    return key
+    return canonical(key) if key.dtype.is_decimal() else key  # grouping would see only the text 0.10

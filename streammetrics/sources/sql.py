@@ -1,114 +1,170 @@
-"""`where` and `derive`: Polars SQL on single rows.
+"""`where` and `derive`: Polars SQL on single rows."""
 
-A column from a text file has no type. Each takes the first of its plausible types under which the
-expression makes sense, so `horizon > 9` compares numbers while `location = '01'` compares text.
-"""
-
+import datetime as dt
 import functools
 import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 
+import numpy as np
 import polars as pl
 
 from streammetrics.buckets import zone_of
 from streammetrics.errors import InputError, OptionError, reason
 from streammetrics.keys import frame_of
 from streammetrics.sources.batch import Batch
-from streammetrics.sources.numbers import number_column, parse_numbers
-from streammetrics.sources.times import time_column
+from streammetrics.sources.operands import FLOAT, LONG, TEXT, Operand, Spelling, nan_to_null
 
-# One way to read a column: its type, and how to get it.
-Candidate = tuple[pl.DataType, Callable[[], pl.Series]]
+Schema = tuple[tuple[str, pl.DataType], ...]
 
-_TIME_LITERAL = re.compile(r"(?i)(?:(DATE|TIMESTAMP)\s+)?'(\d{4}-\d\d-\d\d)(?:[ T](\d\d:\d\d)(:[\d.]+)?)?'")
+_TIME_LITERAL = re.compile(
+    r"(?i)(?:(DATE|TIMESTAMP)\s+)?'(\d{4}-\d\d-\d\d)(?:[ T](\d\d:\d\d)(:[\d.]+)?(Z|[+-]\d\d(?::?\d\d)?)?)?'"
+)
+_QUOTED = r"""'[^']*'|"[^"]*\""""
+_RANK = r"(?:[<>]=|(?<!<)>|<(?![>=])|(?:NOT\s+)?BETWEEN)"
 _MOST_ATTEMPTS = 4096
+
+# What Polars would get silently wrong, and a safe spelling. Group 1 is taken by quoted text.
+_TRAPS = {
+    r"(?<![\w.])(\d+\.\d*|\.\d+)(?![\w.])": r"\2e0",  # a decimal, whose quotients are rounded
+    r"\bPOW(?:ER)?\s*\(": "POWER(1e0 * ",  # integers wrap
+    r'\b(DATE|TIMESTAMP|DATETIME)\(\s*(\w+|"[^"]*")\s*\)': r"CAST(\3 AS \2)",  # day and month are guessed
+}
 
 
 class Expression:
-    def __init__(self, option: str, sql: str, time_formats: dict[str, str | None], tz: str | None) -> None:
-        self._option, self._sql, self._time_formats, self._tz = option, sql, time_formats, tz
+    def __init__(
+        self, option: str, sql: str, time_formats: dict[str, str | None], tz: str | None, keys: Collection[str] = ()
+    ) -> None:
+        self._option, self._label = option, f"`{option}` {sql!r}"
         try:
-            self.columns = tuple(dict.fromkeys(pl.sql_expr(sql).meta.root_names()))
-        except pl.exceptions.PolarsError as error:
-            raise OptionError(f"`{option}` {sql!r} is not valid SQL: {reason(error)}.") from None
+            parsed = pl.sql_expr(sql).meta
+            self.columns = tuple(dict.fromkeys(parsed.root_names()))
+            self._sql, self._instants = _bind_instants(_without_traps(sql))
+        except (pl.exceptions.PolarsError, ValueError) as error:
+            raise OptionError(f"{self._label} is not valid SQL: {reason(error)}.") from None
+        self.copies = self.columns[0] if parsed.is_column() else None  # the column, if it is nothing more
+        self._operands = [
+            _operand(name, _without_traps(sql), time_formats.get(name), tz, name in keys) for name in self.columns
+        ]
 
     def evaluate(self, batch: Batch) -> pl.Series:
-        candidates = {name: self._candidates(batch, name) for name in self.columns}
-        # Columns that surely are numbers change type last: the fault is more likely in the others.
-        names = sorted(candidates, key=lambda name: not candidates[name][0][0].is_numeric())
-        problems = []
-        for choice in itertools.islice(itertools.product(*(candidates[name] for name in names)), _MOST_ATTEMPTS):
-            schema = tuple((name, kind) for name, (kind, _) in zip(names, choice, strict=True))
-            if isinstance(expression := _typed(self._option, self._sql, schema), str):
-                problems.append(expression)
-                continue
-            inputs = frame_of([read() for _, read in choice], batch.frame.height)
-            try:
-                return _nan_to_null(inputs.with_columns(expression.alias("")).get_column(""))
-            except pl.exceptions.PolarsError as error:
-                problems = [reason(error)]
-                break
-        raise InputError(f"{batch.place(0)} onwards: `{self._option}` {self._sql!r} fails: {problems[0]}.")
+        if self.copies and self._option == "derive":
+            return nan_to_null(batch.frame.get_column(self.copies))
+        if not self.columns:
+            return self._run(batch, self._schema(batch, {}))
+        batch = replace(batch, frame=batch.frame[list(self.columns)])
+        found = {operand.name: operand.spellings(batch) for operand in self._operands}
+        spellings = {name: codes for name, codes in found.items() if codes is not None}
+        if all(codes.min() == codes.max() for codes in spellings.values()):
+            return self._run(batch, self._schema(batch, {name: codes[0] for name, codes in spellings.items()}))
 
-    def _candidates(self, batch: Batch, name: str) -> list[Candidate]:
-        column = batch.frame.get_column(name)
-        kind = column.dtype
-        if kind in (pl.Categorical, pl.Enum):
-            column = column.cast(pl.String)
-        elif kind.is_integer():
-            column = column.cast(pl.Int128 if kind in (pl.UInt64, pl.Int128, pl.UInt128) else pl.Int64)
-        elif kind.is_numeric():
-            column = _nan_to_null(column.cast(pl.Float64))
-        elif kind == pl.Datetime:
-            return self._as_time(column)
-        if column.dtype != pl.String and kind != pl.Null:
-            return [_ready(column)]
+        # Rows whose cells are spelled alike take the same types, and are evaluated together.
+        cells = pl.DataFrame(list(spellings.values()), orient="col")
+        alike = cells.with_row_index("rows").group_by(cells.columns, maintain_order=True).agg("rows")
+        rows = alike.drop_in_place("rows")
+        pieces = [
+            self._run(batch.take(own.to_numpy()), self._schema(batch, dict(zip(spellings, codes, strict=True))))
+            for own, codes in zip(rows, alike.iter_rows(), strict=True)
+        ]
+        order = np.empty(batch.frame.height, np.int64)
+        order[np.concatenate([own.to_numpy() for own in rows])] = np.arange(len(order))
+        return _in_one_type(pieces).gather(order)
 
-        text = column.cast(pl.String)
-        others: list[Candidate] = [(pl.Datetime("us"), lambda: self._as_time(self._times(batch, name))[-1][1]())]
-        if name not in batch.untyped and kind != pl.Null:
-            return [_ready(text), *others]
-        others.insert(0, (pl.Float64(), lambda: _nan_to_null(number_column(batch, name))))
-        if text.null_count() == len(text):
-            return [_ready(text), *others, _ready(text.cast(pl.Null).cast(pl.Boolean))]
-        sample = text.drop_nulls().head(1)
-        if self._time_formats.get(name) or sample.str.contains(r"^\d{4}-\d\d-\d\d([ T]\d|$)").all():
-            # Where the expression also makes sense on text, it must not depend on a failed parse.
-            try:
-                return [*self._as_time(self._times(batch, name)), _ready(text), others[0]]
-            except InputError:
-                return [_ready(text), *others] if not _TIME_LITERAL.search(self._sql) else others[::-1]
-        if sample.str.contains("^(?i)(true|false)$").all() and not re.search("(?i)'(true|false)'", self._sql):
-            return [
-                (pl.Boolean(), lambda: number_column(batch, name, booleans=True).cast(pl.Boolean).alias(name)),
-                _ready(text),
-            ]
-        if parse_numbers(sample, batch.untyped[name])[1] is None:
-            numbers, wrong = parse_numbers(text, batch.untyped[name])
-            if wrong is None and not text.str.contains(r"^0\d").any():
-                whole = text.cast(pl.Int64, strict=False)
-                whole = whole if whole.null_count() == numbers.null_count() else text.cast(pl.Int128, strict=False)
-                return [
-                    _ready(whole if whole.null_count() == numbers.null_count() else _nan_to_null(numbers)),
-                    _ready(text),
-                ]
-        return [_ready(text), *others]
+    def _schema(self, batch: Batch, codes: dict[str, int]) -> Schema:
+        """The likeliest types under which the expression makes sense, or else the likeliest of all."""
+        spellings = {name: Spelling(code) for name, code in codes.items()}
+        operands = sorted(self._operands, key=lambda operand: operand.reluctance(spellings.get(operand.name)))
+        choices = tuple((o.name, o.types(batch.frame.schema[o.name], spellings.get(o.name))) for o in operands)
+        instants = tuple((name, (pl.Datetime("us", "UTC"),)) for name in self._instants)
+        return _likeliest(self._label, self._sql, choices + instants)
 
-    def _times(self, batch: Batch, name: str) -> pl.Series:
-        times = time_column(batch, name, self._time_formats.get(name))
-        return times.cast(pl.Datetime("us")) if times.dtype == pl.Null else times
+    def _run(self, batch: Batch, schema: Schema) -> pl.Series:
+        types = dict(schema)
+        try:
+            columns = [operand.read(batch, types[operand.name]) for operand in self._operands]
+            if self._instants:
+                zone = next((zone for c in columns if c.dtype == pl.Datetime and (zone := zone_of(c))), "UTC")
+                instants = {name: pl.lit(at).dt.convert_time_zone(zone) for name, at in self._instants.items()}
+                columns = frame_of(columns, batch.frame.height).with_columns(**instants).get_columns()
+            elif _TIME_LITERAL.search(self._sql):  # without an offset, it means the wall clock
+                columns = [c.dt.replace_time_zone(None) if c.dtype == pl.Datetime else c for c in columns]
+            expression = _checked(self._label, self._sql, tuple((column.name, column.dtype) for column in columns))
+            if isinstance(expression, pl.Expr):
+                return nan_to_null(frame_of(columns, batch.frame.height).with_columns(expression.alias(""))[""])
+            problem = expression
+        except pl.exceptions.PolarsError as error:
+            problem = reason(error)
+        raise InputError(f"{batch.place(0)} onwards: {self._label} fails: {problem}.")
 
-    def _as_time(self, times: pl.Series) -> list[Candidate]:
-        """Zoned times are read in `tz`, and meet a literal by their wall clock."""
-        if zone_of(times) and self._tz:
-            times = times.dt.convert_time_zone(self._tz)
-        wall: Candidate = (pl.Datetime("us"), lambda: times.dt.replace_time_zone(None).dt.cast_time_unit("us"))
-        return [wall] if _TIME_LITERAL.search(self._sql) else [_ready(times), wall]
+
+def _without_traps(sql: str) -> str:
+    for trap, spelling in _TRAPS.items():
+        sql = re.sub(rf"(?i)({_QUOTED})|{trap}", functools.partial(_respell, spelling), sql)
+    return sql
+
+
+def _respell(spelling: str, match: re.Match[str]) -> str:
+    return match[1] or match.expand(spelling)
+
+
+def _bind_instants(sql: str) -> tuple[str, dict[str, dt.datetime]]:
+    """Polars has no literal for a time with an offset, so each becomes a column."""
+    instants: dict[str, dt.datetime] = {}
+
+    def bind(literal: re.Match[str]) -> str:
+        if not literal[5]:
+            return literal[0]
+        name = f"__instant_{len(instants)}__"
+        instants[name] = dt.datetime.fromisoformat(literal[0].split("'")[1].upper()).astimezone(dt.UTC)
+        return f'"{name}"'
+
+    return _TIME_LITERAL.sub(bind, sql), instants
+
+
+def _operand(name: str, sql: str, time_format: str | None, tz: str | None, key: bool) -> Operand:
+    def shows(pattern: str, text: str = re.sub("'[^']*'", "''", sql)) -> bool:
+        return bool(re.search(pattern, text, re.IGNORECASE))
+
+    column = rf'(?<!\w)"?{re.escape(name)}"?(?!\w)'
+    typed_time, time = r"(DATE|TIMESTAMP)\s+'", r"((DATE|TIMESTAMP)\s+)?'\d{4}-\d\d-\d\d"
+    ranked = shows(rf"{column}\s*({_RANK}|\+)|({_RANK}|\+|BETWEEN\s+\S+\s+AND|(GREATEST|LEAST)\([^()]*)\s*{column}")
+    return Operand(
+        name,
+        time_format,
+        tz,
+        key,
+        dated=shows(rf"{column}\s*{_RANK}\s*{time}|{time}[^']*'\s*{_RANK}\s*{column}", sql)
+        or shows(rf"{column}\s*((=|<>|!=|IN\s*\()\s*{typed_time}|(::|AS)\s*(DATE|TIMESTAMP))"),
+        ranked=ranked,
+        spelled=shows(
+            rf"{column}\s*(\|\||(NOT\s+)?I?LIKE|(::|AS)\s*(VARCHAR|TEXT|STRING|CHAR))|(\|\|\s*|CONCAT\w*\([^()]*){column}"
+        )
+        or shows(rf"{column}\s*(=|<>|!=|(NOT\s+)?IN\s*\()\s*'(?!\d{{4}}-\d\d-\d\d)", sql),
+        multiplied=shows(r"\*"),
+        instant=any(literal[5] for literal in _TIME_LITERAL.finditer(sql)),
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def _likeliest(label: str, sql: str, choices: tuple[tuple[str, tuple[pl.DataType, ...]], ...]) -> Schema:
+    first = {name: types[0] for name, types in choices}
+
+    def schemas() -> Iterator[Schema]:
+        """Those that depart least from the first choices come first."""
+        departures = [[(name, kind) for kind in types[1:]] for name, types in choices if types[1:]]
+        for count in range(len(departures) + 1):
+            for columns in itertools.combinations(departures, count):
+                for changes in itertools.product(*columns):
+                    yield tuple((first | dict(changes)).items())
+
+    attempts = itertools.islice(schemas(), _MOST_ATTEMPTS)
+    return next((s for s in attempts if isinstance(_checked(label, sql, s), pl.Expr)), tuple(first.items()))
 
 
 @functools.lru_cache(maxsize=_MOST_ATTEMPTS)
-def _typed(option: str, sql: str, schema: tuple[tuple[str, pl.DataType], ...]) -> pl.Expr | str:
+def _checked(label: str, sql: str, schema: Schema) -> pl.Expr | str:
     """The expression, if it makes sense on columns of these types, or else why it does not."""
     problem = ""
     spellings = [sql]
@@ -124,7 +180,7 @@ def _typed(option: str, sql: str, schema: tuple[tuple[str, pl.DataType], ...]) -
         meta, types = expression.meta, dict(schema)
         if not (meta.is_row_separable(schema=types) and (not schema or meta.is_length_preserving(schema=types))):
             raise OptionError(
-                f"`{option}` {sql!r} looks at more than one row, so its result would depend on batching. "
+                f"{label} looks at more than one row, so its result would depend on batching. "
                 "Aggregates and windows are not allowed; compute the column beforehand."
             )
         return expression
@@ -132,13 +188,17 @@ def _typed(option: str, sql: str, schema: tuple[tuple[str, pl.DataType], ...]) -
 
 
 def _as_timestamp(literal: re.Match[str]) -> str:
-    keyword, day, minute, second = literal.groups()
+    keyword, day, minute, second, _ = literal.groups()
     return literal[0] if keyword else f"TIMESTAMP '{day} {minute or '00:00'}{second or ':00'}'"
 
 
-def _ready(column: pl.Series) -> Candidate:
-    return column.dtype, lambda: column
-
-
-def _nan_to_null(column: pl.Series) -> pl.Series:
-    return column.fill_nan(None) if column.dtype.is_float() and column.is_nan().any() else column
+def _in_one_type(pieces: Sequence[pl.Series]) -> pl.Series:
+    """End to end. Where types differ, floats hold small integers, and text holds anything."""
+    kinds = {piece.dtype for piece in pieces if piece.count()} or {pl.Null()}
+    if len(kinds) == 1:
+        kind = kinds.pop()
+    elif all(kind.is_integer() for kind in kinds):
+        kind = LONG
+    else:
+        kind = FLOAT if all(kind.is_numeric() and kind != LONG for kind in kinds) else TEXT
+    return pl.concat([p.cast(kind) if p.count() else pl.repeat(None, len(p), dtype=kind, eager=True) for p in pieces])

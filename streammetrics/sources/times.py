@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from streammetrics.buckets import bucket_starts, zone_of
 from streammetrics.errors import InputError, OptionError, reason
+from streammetrics.keys import as_text, is_text
 from streammetrics.sources.batch import Batch
 from streammetrics.sources.numbers import MISSING, number_column
 from streammetrics.spans import DAY, Span
@@ -44,9 +45,10 @@ def time_column(batch: Batch, name: str, time_format: str | None) -> pl.Series:
             name,
             "is a number. Say with `time_format` whether it is epoch_s, epoch_ms or a pattern such as %Y%m%d.",
         )
-    if not (column.dtype.is_numeric() or column.dtype in (pl.String, pl.Categorical, pl.Enum)):
+    if not (column.dtype.is_numeric() or is_text(column.dtype)):
         raise InputError(f"{batch.place(0)}: column {name!r} is {column.dtype}, not a time.")
-    return _parse(batch, column.cast(pl.String), time_format)
+    # With a gap in it, pandas holds 20240201 as a float.
+    return _parse(batch, as_text(column) if column.dtype.is_float() else column.cast(pl.String), time_format)
 
 
 def _parse(batch: Batch, text: pl.Series, time_format: str | None) -> pl.Series:
@@ -61,7 +63,10 @@ def _parse(batch: Batch, text: pl.Series, time_format: str | None) -> pl.Series:
             times = text.str.to_datetime(time_format, time_unit="us", strict=False)
         except pl.exceptions.PolarsError as error:
             raise OptionError(f"`time_format` is {time_format!r}: {reason(error)}.") from None
-        if len(wrong := (times.is_null() & text.is_not_null()).arg_true()):
+        unmatched = times.is_null() & text.is_not_null()
+        if "%Y" in time_format:  # Polars would take 24 for the year 24
+            unmatched |= (times.dt.year() < 100) & ~text.str.contains(r"00\d\d")
+        if len(wrong := unmatched.arg_true()):
             raise batch.fault(wrong[0], text.name, f"does not match `time_format` {time_format!r}.")
         return times
     text = text.str.replace(r"([.,]\d{1,6})\d*", "${1}").str.replace(",", ".").str.replace(r" (UTC|GMT)$", "Z")

@@ -1,0 +1,170 @@
+import array
+import datetime as dt
+from decimal import Decimal
+
+import duckdb
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.dataset as ds
+import pytest
+
+import streammetrics as sm
+
+DATA = {"k": ["a", "b", "a", None], "y": [1, None, 3, 4], "p": [2.0, 2.0, 5.0, 8.0]}
+SOURCES = {
+    "Polars": lambda: pl.DataFrame(DATA),
+    "Polars lazy": lambda: pl.LazyFrame(DATA),
+    "Polars enum": lambda: pl.DataFrame(DATA, schema_overrides={"k": pl.Enum(["b", "a"])}),
+    "Arrow batch": lambda: pa.record_batch(DATA),
+    "Arrow table": lambda: pa.Table.from_batches(pa.table(DATA).to_batches(1)),
+    "Arrow dictionary": lambda: pa.table({**DATA, "k": pa.array(DATA["k"]).dictionary_encode()}),
+    "Arrow reader": lambda: pa.table(DATA).to_reader(1),
+    "Arrow dataset": lambda: ds.dataset(pa.table(DATA)),
+    "pandas": lambda: pd.DataFrame(DATA).assign(unused=object()),
+    "pandas nullable": lambda: pd.DataFrame(DATA).convert_dtypes(),
+    "pandas objects": lambda: pd.DataFrame(DATA, dtype=object),
+    "pandas category": lambda: pd.DataFrame(DATA).astype({"k": "category"}),
+    "pandas index": lambda: pd.DataFrame(DATA).set_index("k"),
+    "DuckDB": lambda: duckdb.from_arrow(pa.table(DATA)),
+    "generator": lambda: pl.DataFrame(DATA).iter_slices(1),
+    "mixed list": lambda: [pa.table(DATA)[:1], pl.DataFrame(DATA).clear(), pd.DataFrame(DATA)[1:]],
+    "dict": lambda: DATA,
+    "dict of arrays": lambda: {name: np.array(values) for name, values in DATA.items()},
+    "dict of Series": lambda: {name: pd.Series(values) for name, values in DATA.items()},
+    "records": lambda: pl.DataFrame(DATA).to_dicts(),
+}
+
+
+@pytest.mark.parametrize("make", SOURCES.values(), ids=SOURCES)
+def test_every_kind_of_table_gives_one_result(groups, score, refusal, make):
+    assert groups(make()) == {"a": 1.5, "b": None, None: 4}
+    assert score(make(), where="k = 'a' AND y > 1")["mae"] == 2
+    assert "has no column 'q'" in refusal(make(), y_pred="q")
+
+
+ARRAYS = {
+    "list": [1, 2.5, None],
+    "tuple": (1, 2.5, float("nan")),
+    "NumPy scalars": [np.int64(1), 2.5, None],
+    "narrow NumPy scalars": [np.uint8(1), np.float32(2.5), np.nan],
+    "arrays of no dimension": [np.array(1), np.array(2.5), np.array(np.nan)],
+    "nested lists": [[np.int64(1)], [2.5], [np.nan]],
+    "decimals": [Decimal(1), Decimal("2.5"), Decimal("NaN")],
+    "pandas NA": [1, 2.5, pd.NA],
+    "text": np.array(["1", "2.5", "nan"]),
+    "float16": np.array([1, 2.5, np.nan], np.float16),
+    "long double": np.array([1, 2.5, np.nan], np.longdouble),
+    "big-endian": np.array([1, 2.5, np.nan], ">f8"),
+    "strided": np.array([np.nan, 0, 2.5, 0, 1])[::-2],
+    "column": np.array([[1], [2.5], [np.nan]]),
+    "masked": np.ma.masked_equal([1, 2.5, -9999], -9999),
+    "array module": array.array("f", [1, 2.5, np.nan]),
+    "pandas": pd.Series([1, 2.5, None], index=[2, 0, 1], dtype="Float64"),
+    "pandas objects": pd.Series([np.int64(1), "2.5", None]),
+    "pandas sparse": pd.Series([1, 2.5, np.nan], dtype="Sparse[float]"),
+    "Polars": pl.Series([1, 2.5, None], dtype=pl.Float32),
+    "Arrow": pa.chunked_array([[1.0], [2.5, None]]),
+}
+
+
+@pytest.mark.parametrize("y", ARRAYS.values(), ids=ARRAYS)
+def test_every_kind_of_array_gives_one_result(score, y):
+    p = pd.Series([2, 2, 2])
+    for result in (sm.evaluate(y_true=y, y_pred=p), score({"y": y, "p": p})):
+        assert (result["n"], result["n_missing_true"], result["bias"]) == (2, 1, 0.25)
+
+
+@pytest.mark.parametrize(
+    "y",
+    [
+        [1.0, "high"],
+        [1.0, dt.date(2024, 1, 1)],
+        [1.0, object()],
+        [True, None],
+        np.array([True, False]),
+        np.array([1j, 2]),
+        np.array(["2024-01-01", "2024-01-02"], "datetime64[s]"),
+        np.array([1, 2], "timedelta64[s]"),
+        [1.0, float("inf")],
+        [1, 10**400],
+        [1.0],
+        [[1.0], [1.0, 2.0]],
+        np.zeros((2, 1, 2)),
+    ],
+    ids=lambda y: repr(y)[:25],
+)
+def test_wrong_arrays_are_refused(score, y):
+    with pytest.raises(sm.InputError):
+        sm.evaluate(y_true=y, y_pred=[1, 2])
+    with pytest.raises(sm.InputError):
+        score({"y": y, "p": [1, 2]})
+
+
+def test_narrow_integers_do_not_wrap(score):
+    y, p = np.array([3, 200], np.uint8), np.array([5, 100], np.uint8)
+    for result in (sm.evaluate(y_true=y, y_pred=p), score(pa.table({"y": y, "p": p}))):
+        assert (result["mse"], result["mae"]) == (5002, 51)
+    assert score({"y": [np.uint8(1), 300], "p": [1, 300]})["n"] == 2
+
+
+def test_decimals_are_numbers(score):
+    data = {"y": ["1000.10", "2000.20"], "p": ["1000.00", "2000.50"]}
+    assert score(pl.DataFrame(data).cast(pl.Decimal(38, 18)))["mae"] == pytest.approx(0.2, rel=1e-11)
+
+
+def test_a_mask_hides_integers():
+    result = sm.evaluate(y_true=np.ma.masked_equal([1, -9999, 3], -9999), y_pred=[2, 2, 5])
+    assert (result["n"], result["mse"]) == (2, 2.5)
+
+
+def test_booleans_are_weights_in_a_table_as_in_arrays(score):
+    y, p, w = [0, 0], [1, 2], [False, True]
+    assert sm.evaluate(y_true=y, y_pred=p, weight=w)["mae"] == score({"y": y, "p": p, "w": w}, weight="w")["mae"] == 2
+
+
+def test_pandas_bins_and_periods_are_keys(groups):
+    frame = pd.DataFrame({"y": 0, "p": [1, 3], "t": pd.period_range("2024-01", periods=2, freq="M")})
+    assert groups(frame.assign(k=pd.cut(frame["p"], [0, 2, 4]))) == {"(0, 2]": 1, "(2, 4]": 3}
+    assert groups(frame, time="t") == {dt.datetime(2024, 1, 1): 1, dt.datetime(2024, 2, 1): 3}
+
+
+def test_a_generator_may_refill_its_arrays(score):
+    def batches():
+        p = np.zeros(3)
+        for value in range(4):
+            p[:] = value
+            yield {"y": np.zeros(3), "p": p}
+
+    assert score(batches())["mae"] == 1.5
+
+
+def failing_batches():
+    yield from [pa.record_batch({"y": np.zeros(50_000), "p": np.ones(50_000)})] * 4
+    raise RuntimeError("the feed broke")
+
+
+def failing_plan():
+    p = pl.when(pl.col("y") < 399_999).then(pl.lit("1")).otherwise(pl.lit("x")).cast(pl.Float64)
+    return pl.LazyFrame({"y": np.arange(400_000)}).with_columns(p=p)
+
+
+def failing_reader():
+    return pa.RecordBatchReader.from_batches(next(failing_batches()).schema, failing_batches())
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize(
+    ("make", "error"), [(failing_batches, RuntimeError), (failing_reader, RuntimeError), (failing_plan, sm.InputError)]
+)
+def test_a_source_that_fails_midway_adds_nothing(make, error, threads):
+    accumulator = sm.Accumulator(y_true="y", y_pred="p").update(DATA)
+    with pytest.raises(error):
+        accumulator.update(make(), threads=threads)
+    assert accumulator.finalize()["n"] == 3
+
+
+@pytest.mark.parametrize("source", [5, np.zeros(3), [1.0], pd.Series([1.0]), pl.Series([1.0]), pa.chunked_array([[1]])])
+def test_what_is_no_table_is_explained(refusal, source):
+    assert "Arrays go by keyword" in refusal(source)

@@ -1,0 +1,48 @@
+import pytest
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r", "\n\n"])
+def test_types_may_drift_and_fields_may_be_absent(score, write, chunking, end):
+    lines = ['{"y": 1, "p": 1}'] * 200 + [
+        '{"p": 1.5, "y": 1, "x": [{}]}',
+        '{"y": "1", "p": [2.5]}',
+        '{"y": NaN, "p": 1}',
+        '{"y": 1, "p": null}',
+        '{"y": 1}',
+    ]
+    result = score(write("\ufeff" + end.join(lines), "a.jsonl"))
+    assert (result["n"], result["n_missing_true"], result["n_missing_pred"], result["ssr"]) == (202, 1, 2, 2.5)
+
+
+def test_nested_fields_have_dotted_names(groups, write, chunking):
+    text = '{"y": 0, "m": null}\n{"y": 0, "m": {"p": 2, "k": "007"}}\n{"y": 0, "m": {"k": 7, "p": 3}}\n'
+    assert groups(write(text, "a.jsonl"), "m.k", y_pred="m.p") == {"007": 2, "7": 3, None: None}
+
+
+def test_a_field_may_first_appear_late(score, write):
+    assert score(write('{"y": 1}\n' * 50 + '{"y": 1, "p": 3}\n', "a.jsonl"))["mae"] == 2
+
+
+@pytest.mark.parametrize("key", ["1e-7", "1e22", "7.0", "true", "9007199254740993", '"a\\u00e9"'])
+def test_both_parsers_spell_a_key_alike(groups, write, key):
+    line = f'{{"k": {key}, "y": 0, "p": 1}}\n'
+    assert (
+        len(groups([write(line, "fast.jsonl"), write(f'{{"k": {key}, "y": 0, "p": 1, "x": NaN}}\n', "strict.jsonl")]))
+        == 1
+    )
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('{"y": 1, "p": "high"}', ", column 'p': 'high' is not a number"),
+        ('{"y": 1, "p": true}', ", column 'p': 'true' is not a number"),
+        ('{"y": 1, "p": [1, 2]}', ", column 'p': '[1, 2]' is not a number"),
+        ('{"y": 1, "p": Infinity}', ", column 'p': inf is infinite"),
+        ('{"y": 1, "p', " is not a whole JSON object"),
+        ('{"y": 1, "p": 2}{"y": 1, "p": 2}', " is not a whole JSON object"),
+        ("[1, 2]", " is not a whole JSON object"),
+    ],
+)
+def test_faults_are_located(refusal, write, chunking, line, message):
+    assert refusal(write('{"y": 1, "p": 2}\n\n' * 10 + line, "a.jsonl")).startswith(f"a.jsonl, row 21{message}")
