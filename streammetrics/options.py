@@ -244,6 +244,9 @@ def _names(value: Any, option: str) -> tuple[str, ...]:
         raise OptionError(
             f"`{option}` takes column names here. For arrays, pass a dict of them as the source, and name its keys."
         )
+    for name in names:
+        if name.startswith("^") and name.endswith("$"):
+            raise OptionError(f"`{option}` {name!r} is a pattern to Polars. Name each column, or rename this one.")
     return names
 
 

@@ -24,14 +24,14 @@ class Clusters(NamedTuple):
     owners: NDArray[np.int64]  # for each of their values, the result that it belongs to
 
 
-class Interval(NamedTuple):
-    low: Values
-    high: Values
-    few: NDArray[np.bool_]
-    heavy: NDArray[np.bool_]
+# Each reason to distrust an interval, and the results that it applies to.
+Doubts = dict[str, NDArray[np.bool_]]
 
 
-def interval(ratio: Ratio, totals: Totals, clusters: Clusters | None, level: float) -> Interval:
+def interval(
+    ratio: Ratio, values: Values, totals: Totals, clusters: Clusters | None, level: float
+) -> tuple[Values, Values, Doubts]:
+    """The lower and upper bounds around a metric's `values`; NaN where those are."""
     with np.errstate(all="ignore"):
         bottom = totals[ratio.bottom]
         estimate = totals[ratio.top] / bottom
@@ -43,16 +43,20 @@ def interval(ratio: Ratio, totals: Totals, clusters: Clusters | None, level: flo
             owners, top = clusters.owners, clusters.totals[ratio.top]
             residuals = top - estimate[owners] * clusters.totals[ratio.bottom]
             units, squares, scatter = (
-                np.bincount(owners, values, len(bottom)).astype(np.float64)
-                for values in (clusters.totals[ratio.rows] > 0, top**2, residuals**2)
+                np.bincount(owners, sums, len(bottom)).astype(np.float64)
+                for sums in (clusters.totals[ratio.rows] > 0, top**2, residuals**2)
             )
             largest = np.zeros(len(bottom))
             np.maximum.at(largest, owners, abs(top))
         margin = student_t(level, units - 1) * np.sqrt(units / (units - 1) * scatter) / bottom
-        margin[~np.isfinite(margin)] = np.nan
+        margin[~np.isfinite(margin) | np.isnan(values)] = np.nan
         ends = [ratio.then(np.clip(estimate + sign * margin, *ratio.bounds)) for sign in (-1, 1)]
-        few = units < FEW_UNITS
-        return Interval(np.minimum(*ends), np.maximum(*ends), few, ~few & (largest**2 > HEAVY_SHARE * squares))
+        unit, few, heavy = "cluster" if clusters else "row", units < FEW_UNITS, largest**2 > HEAVY_SHARE * squares
+    doubts = {
+        f"there are fewer than {FEW_UNITS} {unit}s": few & ~np.isnan(values),
+        f"the tail is so heavy that one {unit} dominates": heavy & ~few & ~np.isnan(values),
+    }
+    return np.minimum(*ends), np.maximum(*ends), doubts
 
 
 def student_t(level: float, freedom: Values) -> Values:

@@ -133,7 +133,7 @@ class Runner:
         return steps
 
     def _set_aside_labels(self, error: LabelError) -> bool:
-        """Go on without a label file that cannot be read, if the message starts with its name, as each about one file does."""
+        """Go on without the label file that the message starts by naming. False if it names none."""
         self._run.problems.append(str(error))
         labels = self._reading.labels.files
         rest = [

@@ -122,7 +122,8 @@ def _closing(document: Document, most_rows: int | None) -> list[str]:
         sentences.append(f"{left_out:,} more rows are not shown.")
     if any(metric.approximate for metric in document.sheet.outline.metrics):
         sentences.append("Values marked ~ are approximate, to within 0.5% before rounding.")
-    return [*sentences, *(finding.message for finding in document.findings), *document.verdicts]
+    sentences += ["Alarm: " * finding.alarm + finding.message for finding in document.findings]
+    return sentences + document.verdicts
 
 
 def _fit(labels: list[Column], room: int) -> None:

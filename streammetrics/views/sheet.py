@@ -12,7 +12,7 @@ from streammetrics.errors import OptionError, counted, listing, suggestion
 from streammetrics.keys import frame_of
 from streammetrics.metrics.catalogue import Metric, metric
 from streammetrics.metrics.finishing import Totals, finish
-from streammetrics.metrics.intervals import FEW_UNITS, Clusters, interval
+from streammetrics.metrics.intervals import Clusters, Doubts, interval
 from streammetrics.metrics.plan import COUNT_COLUMNS, check_key_names, layout_for, metrics_shown, output_columns
 from streammetrics.options import Spec, View
 from streammetrics.state import State
@@ -77,6 +77,7 @@ class Sheet:
     selection: Selection
     frame: pl.DataFrame
     notes: list[str]
+    doubts: dict[str, Doubts]  # by metric
 
     @classmethod
     def of(cls, state: State, view: View) -> Sheet:
@@ -91,25 +92,17 @@ class Sheet:
         notes += _missing_notes(spec, outline, selection)
 
         clusters = _clusters(spec, view.cluster, outline, selection) if view.cluster else None
-        doubts: dict[str, list[str]] = {}
+        doubts = {}
         for each in outline.metrics:
             values = finish(each, totals, notes)
             columns.append(pl.Series(each.name, values, nan_to_null=True))
             if outline.level and each.calculation.ratio:
-                low, high, few, heavy = interval(each.calculation.ratio, totals, clusters, outline.level)
-                for end, bound in (("low", low), ("high", high)):
-                    columns.append(
-                        pl.Series(f"{each.name}_{end}", np.where(np.isnan(values), np.nan, bound), nan_to_null=True)
-                    )
-                for cause, hit in (
-                    (f"there are fewer than {FEW_UNITS} {{}}s", few),
-                    ("the tail is so heavy that one {} dominates", heavy),
-                ):
-                    if (hit & ~np.isnan(values)).any():
-                        doubts.setdefault(cause, []).append(each.name)
+                low, high, doubts[each.name] = interval(each.calculation.ratio, values, totals, clusters, outline.level)
+                columns.append(pl.Series(f"{each.name}_low", low, nan_to_null=True))
+                columns.append(pl.Series(f"{each.name}_high", high, nan_to_null=True))
         if outline.level:
             notes += _interval_notes(outline.level, view.cluster, doubts)
-        return cls(state, view, outline, selection, pl.DataFrame(columns), notes)
+        return cls(state, view, outline, selection, pl.DataFrame(columns), notes, doubts)
 
     def with_view(self, **changes: Any) -> Sheet:
         """The same state and range of time, seen another way."""
@@ -171,17 +164,17 @@ def _clusters(spec: Spec, cluster: str, outline: Outline, selection: Selection) 
     return Clusters(Totals(clusters, outline.pairs, False), (groups[:, None] * pairs + np.arange(pairs)).ravel())
 
 
-def _interval_notes(level: float, cluster: str | None, doubts: dict[str, list[str]]) -> list[str]:
+def _interval_notes(level: float, cluster: str | None, doubts: dict[str, Doubts]) -> list[str]:
     basis = (
         f"take the clusters in {cluster!r} as independent, but not the rows within one."
         if cluster
         else "take rows as independent. If errors are related within a key or over time, use `cluster`."
     )
-    unit = "cluster" if cluster else "row"
-    return [
-        f"The {100 * level:g}% intervals {basis}",
-        *(
-            f"Do not trust the intervals of {listing(names, 8)} where {cause.format(unit)}."
-            for cause, names in doubts.items()
-        ),
+    affected: dict[str, list[str]] = {}
+    for name, own in doubts.items():
+        for cause in (cause for cause, rows in own.items() if rows.any()):
+            affected.setdefault(cause, []).append(name)
+    warnings = [
+        f"Do not trust the intervals of {listing(names, 8)} where {cause}." for cause, names in affected.items()
     ]
+    return [f"The {100 * level:g}% intervals {basis}", *warnings]

@@ -99,3 +99,10 @@ def test_the_table_ends_in_a_verdict(rows, model, baseline, word):
     result = sm.evaluate(rows, y_pred=model, baseline=baseline, ci=0.95)
     assert word in result.verdicts[0]
     assert result.check("mae_diff_high<0").passed == ("better" in word)
+
+
+def test_a_doubt_attaches_to_its_own_model_only(rows):
+    rows = rows.with_columns(wild=rows["y_pred"].clone().scatter(0, 1e6))
+    steady, wild = sm.evaluate(rows, y_pred=["y_pred", "wild"], baseline="old", ci=0.95).verdicts
+    assert "Take care" not in steady
+    assert wild.endswith("Take care: the tail is so heavy that one row dominates.")
