@@ -79,6 +79,10 @@ def compiled(function: Callable[..., Any]) -> Any:
         dispatcher = numba.njit(**_OPTIONS)(function)
         with contextlib.suppress(RuntimeError):  # no writable folder: compile in each process
             dispatcher.enable_caching()
+            # Before it loads anything Numba imports its whole library, and SciPy, which takes half a
+            # second. Our kernels need none of that, and compiling still imports it.
+            cache = dispatcher._cache
+            cache.load_overload = getattr(cache, "_load_overload", cache.load_overload)
         try:
             dispatcher.compile(signature)
         except (EOFError, pickle.UnpicklingError):  # a cache file was cut short

@@ -79,8 +79,9 @@ def _add_pair(row: OutFloats, other: Floats, kinds: Ints) -> None:
     add_centre(row, joint, weight, other[TRUTH_MEAN], other[TRUTH_MEAN + 1], other[p], other[p + 1])
     for at in range(TRUTH_SPREAD, len(row), 2):
         if at >= first or at != PREDICTION_MEAN:
-            add_term(row, at, kinds[(at - first) // 2] if at >= first else 0, other[at])
-            row[at + 1] += other[at + 1]
+            kind = kinds[(at - first) // 2] if at >= first else 0
+            add_term(row, at, kind, other[at])
+            add_term(row, at, kind, other[at + 1])
 
 
 @kernel

@@ -11,7 +11,7 @@ from streammetrics.compiling import Ints2, Pointer, compiled, inner, reordering
 from streammetrics.statistics import terms
 from streammetrics.statistics.terms import Formula, Kind, Term
 
-# Every statistic is two floats side by side: a value, and the rounding error that it has shed.
+# Every statistic is two floats side by side: a value, and a correction that is yet to be added to it.
 # A row starts with the moments; these are their offsets. Spreads are sums of squared deviations.
 WEIGHT, TRUTH_MEAN, TRUTH_SPREAD, PREDICTION_MEAN, PREDICTION_SPREAD, JOINT_SPREAD = range(0, 12, 2)
 MOMENTS = ("weight", "truth_mean", "truth_spread", "prediction_mean", "prediction_spread", "joint_spread")
@@ -61,9 +61,9 @@ class Layout:
         return np.array(steps, dtype=np.int64)
 
 
-def _position(term: Term) -> tuple[bool, bool, str]:
-    """Operands come before their products. Counts that are usually zero stay out of the hot cache lines."""
-    return isinstance(term.x, Term), term.kind == Kind.COUNT and term != terms.weighted_rows, term.name
+def _position(term: Term) -> tuple[bool, bool, bool, str]:
+    """The row count leads, operands precede their products, and rare counts stay out of the hot cache lines."""
+    return term != terms.weighted_rows, isinstance(term.x, Term), term.kind == Kind.COUNT, term.name
 
 
 @functools.cache

@@ -11,7 +11,6 @@ from streammetrics.compiling import (
     Ints2,
     OutFloats,
     OutFloats2,
-    OutInts,
     inner,
     kernel,
     reordering,
@@ -39,9 +38,10 @@ from streammetrics.statistics.terms import NO_PREDICTION, NO_TRUTH, SCORED, WEIG
 
 # A block's inputs stay in the first-level cache, and a plain sum over it errs by under 1e-13.
 BLOCK = 512
-SHORTEST_RUN = 12  # equal keys that are worth reducing together
+_SHORTEST_RUN = 12  # equal keys that are worth reducing together
 _COUNT = int(Kind.COUNT)
 _STRIP = 32
+_CACHED_FLOATS = 1 << 15
 
 NO_WEIGHTS = np.empty(0)
 NO_EXTRAS = np.empty((0, 0))
@@ -89,7 +89,7 @@ def _score(
             totals[term] = call_at(step[ADDRESS], count, out, w_row, block[Y], block[P], x_row, a)
 
         keys = groups[start : start + count]
-        if _changes(keys) * SHORTEST_RUN > count:
+        if _changes(keys) * _SHORTEST_RUN > count:
             _scatter(block, first_term, program, keys, table, offset, width)
             continue
         low = 0
@@ -110,7 +110,7 @@ def _reduce(block: Floats2, first_term: int, program: Ints2, low: int, high: int
         values, kind, total = block[first_term + term, low:high], program[term, KIND], block[-1, term]
         if kind == MAXIMUM:
             add_term(row, first_at + 2 * term, kind, _largest(values))
-        elif total != 0 or kind != _COUNT:
+        elif _in_use(block, program, term):
             add(row, first_at + 2 * term, total if whole else _total(values))
 
 
@@ -118,22 +118,48 @@ def _reduce(block: Floats2, first_term: int, program: Ints2, low: int, high: int
 def _scatter(
     block: Floats2, first_term: int, program: Ints2, keys: Ints, table: OutFloats2, offset: int, width: int
 ) -> None:
-    """Add rows one by one, in strips whose groups stay in the cache from one term to the next."""
+    """Add rows one by one, in strips whose groups stay in the cache from one term to the next.
+
+    Terms are summed plainly in each statistic's second float, and settled into the first once a
+    group has gathered a block's worth of rows.
+    """
     first_at = width - 2 * len(program)
     joint = first_at > PREDICTION_MEAN
+    used = first_at
+    for term in range(len(program)):
+        used = first_at + 2 * term + 2 if _in_use(block, program, term) else used
     for low in range(0, len(keys), _STRIP):
         strip, ahead = keys[low : low + _STRIP], keys[low + _STRIP : low + 2 * _STRIP]
         w, y, p = block[W, low:], block[Y, low:], block[P, low:]
         for i in range(len(strip)):
-            if i < len(ahead):
-                for at in range(offset, offset + width, 8):
+            if i < len(ahead) and table.size > _CACHED_FLOATS:
+                for at in range(offset, offset + used, 8):
                     prefetch(table, ahead[i] * table.shape[1] + at)
-            add_centre(table[np.uint64(strip[i]), np.uint64(offset) :], joint, w[i], y[i], 0.0, p[i], 0.0)
+            row = table[np.uint64(strip[i]), offset : offset + width]
+            if row[np.uint64(first_at + 1)] >= BLOCK:  # the first term counts rows
+                _settle(row, first_at)
+            add_centre(row, joint, w[i], y[i], 0.0, p[i], 0.0)
         for term in range(len(program)):
-            values, kind, at = (block[first_term + term, low:], program[term, KIND], offset + first_at + 2 * term)
-            if block[-1, term] != 0 or kind != _COUNT:
+            values, place = block[first_term + term, low:], np.uint64(offset + first_at + 2 * term)
+            if program[term, KIND] == MAXIMUM:
                 for i in range(len(strip)):
-                    add_term(table[np.uint64(strip[i])], at, kind, values[i])
+                    table[np.uint64(strip[i]), place] = max(table[np.uint64(strip[i]), place], values[i])
+            elif _in_use(block, program, term):
+                for i in range(len(strip)):
+                    table[np.uint64(strip[i]), place + np.uint64(1)] += values[i]
+
+
+@inner
+def _in_use(block: Floats2, program: Ints2, term: int) -> bool:
+    """Most counts are zero for a whole block."""
+    return bool(block[-1, term] != 0 or program[term, KIND] != _COUNT)
+
+
+@inner
+def _settle(row: OutFloats, first_at: int) -> None:
+    for at in range(first_at, len(row), 2):
+        pending, row[at + 1] = row[at + 1], 0.0
+        add(row, at, pending)
 
 
 @inner
@@ -237,27 +263,3 @@ def _largest(values: Floats) -> float:
     for i in range(len(values)):
         largest = max(largest, bits_of(values[i]))
     return float(float_from(largest))
-
-
-@kernel
-def sort_into_runs(groups: Ints, ends: OutInts, order: OutInts, sorted_groups: OutInts) -> None:
-    """A counting sort. `ends` starts as a zero for each group."""
-    for i in range(len(groups)):
-        ends[np.uint64(groups[i])] += 1
-    start = 0
-    for group in range(len(ends)):
-        run = sorted_groups[start : start + ends[group]]
-        for i in range(len(run)):
-            run[i] = group
-        ends[group] = start
-        start += len(run)
-    for i in range(len(groups)):
-        place = np.uint64(groups[i])
-        order[np.uint64(ends[place])] = i
-        ends[place] += 1
-
-
-@kernel
-def changes(groups: Ints) -> int:
-    """How often a row's group differs from that of the row before it."""
-    return _changes(groups)

@@ -10,10 +10,9 @@ from streammetrics.compiling import Floats, Floats2, Ints
 from streammetrics.statistics.bins import HISTOGRAM_GRIDS, BinCounter, Grid, histogram_owner
 from streammetrics.statistics.groups import Grouper
 from streammetrics.statistics.layout import Layout
-from streammetrics.statistics.scoring import ONE_GROUP, SHORTEST_RUN, changes, score, sort_into_runs
+from streammetrics.statistics.runs import CACHED_ROWS, Crowd, arranged
+from streammetrics.statistics.scoring import ONE_GROUP, score
 from streammetrics.statistics.table import NO_KEYS, Table
-
-_STEP = 1 << 16  # rows taken at a time, so that sorting and binning them stay in the cache
 
 
 class Pair(NamedTuple):
@@ -42,11 +41,19 @@ class Tally:
         if not (self._grouper or self._sketch or self._histograms):
             return self._add_step(ONE_GROUP, pairs, w)
         groups = self._number(self._grouper, keys) if self._grouper else ONE_GROUP
-        step = max(_STEP, 64 * len(self._values))
+        crowd = Crowd.of(groups)
+        step = crowd.step if crowd else CACHED_ROWS
+        if len(pairs[0].y) <= step and not crowd:
+            return self._add_step(groups, pairs, w)
         for start in range(0, len(pairs[0].y), step):
             rows = slice(start, start + step)
+            own, weights = groups[rows], w[rows]
             sliced = [Pair(y[rows], p[rows], np.ascontiguousarray(extras[:, rows])) for y, p, extras in pairs]
-            if not self._add_step(*self._in_runs(groups[rows], sliced, w[rows])):
+            if crowd:
+                order, own = crowd.sort(own)
+                sliced = [Pair(*(arranged(values, order) for values in pair)) for pair in sliced]
+                weights = arranged(weights, order)
+            if not self._add_step(own, sliced, weights):
                 return False
         return True
 
@@ -62,23 +69,11 @@ class Tally:
     def _number(self, grouper: Grouper, keys: Sequence[pl.Series]) -> Ints:
         groups = grouper.number(keys)
         if grouper.index.size > len(self._values):
-            # Pages of zeros cost no memory until they are written.
-            grown = np.zeros((max(grouper.index.size, 2 * len(self._values)), self._values.shape[1]))
+            # Pages of zeros cost no memory until they are written, so there is room to spare.
+            grown = _aligned_zeros(2 * grouper.index.size, self._values.shape[1])
             grown[: len(self._values)] = self._values
             self._values = grown
         return groups
-
-    def _in_runs(self, groups: Ints, pairs: list[Pair], w: Floats) -> tuple[Ints, list[Pair], Floats]:
-        """Sort rows by group where that makes runs long enough for the fast path."""
-        if len(self._values) * SHORTEST_RUN > len(groups) or changes(groups) * 2 * SHORTEST_RUN < len(groups):
-            return groups, pairs, w
-        order, ordered = np.empty_like(groups), np.empty_like(groups)
-        sort_into_runs(groups, np.zeros(len(self._values), dtype=np.int64), order, ordered)
-
-        def arrange(values: Floats) -> Floats:
-            return values.take(order, axis=-1, mode="clip") if values.size else values
-
-        return ordered, [Pair(*map(arrange, pair)) for pair in pairs], arrange(w)
 
     def _add_step(self, groups: Ints, pairs: Sequence[Pair], w: Floats) -> bool:
         for number, (y, p, extras) in enumerate(pairs):
@@ -90,3 +85,10 @@ class Tally:
                 for grid in HISTOGRAM_GRIDS:
                     self._histograms.count(grid, y, p, w, ONE_GROUP, 0, histogram_owner(number, grid))
         return True
+
+
+def _aligned_zeros(rows: int, width: int) -> Floats2:
+    """Starting on a cache line, so that a group's statistics span as few as they can."""
+    room = np.zeros(rows * width + 8)
+    start = -room.ctypes.data % 64 // 8
+    return room[start : start + rows * width].reshape(rows, width)
