@@ -15,7 +15,7 @@ from streammetrics.errors import InputError, reason
 from streammetrics.parallel import REQUESTS, ordered_map
 from streammetrics.sources.batch import BATCH_ROWS, ROW_BITS, Batch, Request
 from streammetrics.sources.files import File
-from streammetrics.sources.frames import LIBRARY_ERRORS, arrow_frames, from_arrow, stream
+from streammetrics.sources.frames import LIBRARY_ERRORS, arrow_frames, from_arrow, has_odd_offset, stream
 
 # Polars decodes whole row groups. Larger ones go through pyarrow, which is slower but streams.
 _GIANT_ROW_GROUP = 4_000_000
@@ -93,7 +93,12 @@ def _share(footer: Footer) -> tuple[int, int]:
 
 def _through_polars(footers: list[Footer], places: Sequence[str], request: Request, threads: int) -> Iterator[Batch]:
     first = footers[0].file
-    request.resolve(footers[0].metadata.schema.to_arrow_schema().names, first.name)
+    schema = footers[0].metadata.schema.to_arrow_schema()
+    request.resolve(schema.names, first.name)
+    if len(set(schema.names)) < len(schema) or any(map(has_odd_offset, schema.types)):  # Polars refuses both
+        for footer in footers:
+            yield from _through_arrow(footer, places, request)
+        return
     skipped, rows = _share(footers[0])
     ends = np.cumsum([rows, *(footer.metadata.num_rows for footer in footers[1:])])
     # Added to a row's number in the scan, these give its position.

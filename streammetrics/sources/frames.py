@@ -1,6 +1,7 @@
 """Tables that are already in Python: Polars, Arrow, pandas, DuckDB, and iterables of them."""
 
 import contextlib
+import datetime as dt
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -111,7 +112,17 @@ def arrow_frames(batches: Iterable[Any], columns: dict[str, int]) -> Iterator[pl
 
 
 def from_arrow(table: Any, columns: dict[str, int]) -> pl.DataFrame:
-    return pl.DataFrame(table.select(list(columns.values())).rename_columns(list(columns)))
+    table = table.select(list(columns.values())).rename_columns(list(columns))
+    for i, field in enumerate(table.schema):
+        if has_odd_offset(field.type):
+            table = table.set_column(i, field.name, table.column(i).cast(pa.timestamp(field.type.unit, "UTC")))
+    return pl.DataFrame(table)
+
+
+def has_odd_offset(kind: Any) -> bool:
+    """Polars knows no zone such as +05:30, so those times are read as UTC, like text with an offset."""
+    zone = getattr(kind, "tz", None) or ""
+    return zone.startswith(("+", "-")) and not zone.endswith(":00")
 
 
 def _renamed(frame: pl.DataFrame, columns: dict[str, int]) -> pl.DataFrame:
@@ -134,10 +145,14 @@ def _series(name: str, values: Any) -> pl.Series:
         return _from_pandas_column(name, values)
     if isinstance(values, pl.Series | pa.Array | pa.ChunkedArray):
         return pl.Series(name, values)
+    if isinstance(values, np.ma.MaskedArray) and values.ndim == 1:  # NaN would turn integer keys into floats
+        return _series(name, values.data).scatter(np.flatnonzero(np.ma.getmaskarray(values)), None)
     # A copy, since a generator may refill its arrays while these rows still wait for a thread.
     array = np.array(as_array(values, name), ndmin=1)
     if array.dtype.kind in "OS":
-        return _from_objects(name, (array if array.dtype == object else np.char.decode(array)).tolist())
+        return _from_objects(
+            name, (array if array.dtype == object else np.char.decode(array, "utf-8", "backslashreplace")).tolist()
+        )
     if array.dtype.kind in "cV":
         raise InputError(f"Column {name!r} holds {array.dtype}, which is not numeric.")
     if (
@@ -153,14 +168,17 @@ def _series(name: str, values: Any) -> pl.Series:
 def _from_objects(name: str, values: Sequence[Any]) -> pl.Series:
     """Polars would force mixed values into the first one's type, so those go as text, cell by cell."""
     kinds = set(map(type, values)) - {type(None)}
-    if not (kinds <= {int, float} or kinds == {str}):
+    if kinds not in ({int}, {float}, {str}):
         values = [_plain(value) for value in values]
         kinds = set(map(type, values)) - {type(None)}
+    timed = any(issubclass(kind, dt.datetime) for kind in kinds)
+    zoned = {getattr(value, "tzinfo", None) is None for value in values if value is not None} if timed else set()
     with contextlib.suppress(TypeError, ValueError, OverflowError, RuntimeError, pl.exceptions.PolarsError):
-        if kinds == {int, float}:
+        if kinds == {int, float} and all(abs(value) <= 2**53 for value in values if type(value) is int):
             return pl.Series(name, values, pl.Float64)
-        if len(kinds) <= 1 and kinds != {list}:
-            return pl.Series(name, values)
+        alike = len(kinds) <= 1 and len(zoned) <= 1 and kinds != {list}
+        if alike and (series := pl.Series(name, values)).dtype != pl.Object:
+            return series
     return pl.Series(name, [None if value is None else str(value) for value in values], pl.String)
 
 
@@ -187,11 +205,13 @@ def _from_pandas(frame: Any, request: Request, place: str) -> pl.DataFrame:
 def _from_pandas_column(name: str, column: Any) -> pl.Series:
     if column.dtype.name.startswith("period"):  # in Arrow, a bare count of periods
         column = column.array.to_timestamp()
-    if not column.dtype.name.startswith("interval"):
-        with contextlib.suppress(pa.ArrowException, OverflowError, TypeError):  # objects of several types
+    # Arrow, too, would force objects of several types into one.
+    mixed = column.dtype == object and sys.modules["pandas"].api.types.infer_dtype(column) != "string"
+    if not (mixed or column.dtype.name.startswith("interval")):
+        with contextlib.suppress(pa.ArrowException, OverflowError, TypeError):
             array = pa.array(column, from_pandas=True)
             if not isinstance(getattr(array.type, "value_type", None), pa.BaseExtensionType):  # bins from pandas.cut
-                return pl.Series(name, array)
+                return from_arrow(pa.table([array], names=[name]), {name: 0}).to_series()
     return _from_objects(name, [v if not _is(v, "pandas", "Interval") else str(v) for v in column.tolist()])
 
 

@@ -71,6 +71,10 @@ def _fast(chunk: Chunk, fields: dict[str, Path], numbers: frozenset[str]) -> lis
         level = schema
         for parent in parents:
             level = level.setdefault(parent, {})
+            if not isinstance(level, dict):  # a field that is wanted both whole and in part
+                return None
+        if isinstance(level.get(leaf), dict):
+            return None
         level[leaf] = pl.Float64 if name in numbers else pl.String
     try:
         frame = pl.read_ndjson(chunk.data, schema=_nested(schema).to_schema())

@@ -47,7 +47,7 @@ _READINGS: dict[Spelling, tuple[pl.DataType, ...]] = {
     Spelling.BOOLEAN: (BOOLEAN, TEXT),
     Spelling.TIME: (TIME, TEXT, FLOAT),
     # Reading text as anything else fails, with a message that locates the cell.
-    Spelling.TEXT: (TEXT, FLOAT, TIME, BOOLEAN),
+    Spelling.TEXT: (TEXT, FLOAT, TIME),
 }
 
 
@@ -60,6 +60,7 @@ class Operand:
     tz: str | None
     key: bool  # rows are grouped by it, so NA is a value
     dated: bool  # ranked against a time, or cast to one
+    measured: bool  # ranked against a number, which a time would accept too
     ranked: bool  # beside <, > or +, which text would accept too
     spelled: bool  # its spelling matters, as in a || b
     multiplied: bool  # integers might wrap
@@ -100,6 +101,8 @@ class Operand:
             return (time, TIME) if self.instant and not self.dated else (time,)
         if spelling is None:
             return self._stored_types(kind)
+        if self.measured and spelling in (Spelling.TIME, Spelling.BOOLEAN):
+            return (FLOAT,)
         types = _READINGS[spelling]
         if spelling == Spelling.TEXT and self.time_format:
             types = (TIME, *types)

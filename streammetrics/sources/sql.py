@@ -137,6 +137,7 @@ def _operand(name: str, sql: str, time_format: str | None, tz: str | None, key: 
         key,
         dated=shows(rf"{column}\s*{_RANK}\s*{time}|{time}[^']*'\s*{_RANK}\s*{column}", sql)
         or shows(rf"{column}\s*((=|<>|!=|IN\s*\()\s*{typed_time}|(::|AS)\s*(DATE|TIMESTAMP))"),
+        measured=shows(rf"{column}\s*{_RANK}\s*-?\.?\d"),
         ranked=ranked,
         spelled=shows(
             rf"{column}\s*(\|\||(NOT\s+)?I?LIKE|(::|AS)\s*(VARCHAR|TEXT|STRING|CHAR))|(\|\|\s*|CONCAT\w*\([^()]*){column}"

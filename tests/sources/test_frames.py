@@ -1,5 +1,6 @@
 import array
 import datetime as dt
+import uuid
 from decimal import Decimal
 
 import duckdb
@@ -168,3 +169,25 @@ def test_a_source_that_fails_midway_adds_nothing(make, error, threads):
 @pytest.mark.parametrize("source", [5, np.zeros(3), [1.0], pd.Series([1.0]), pl.Series([1.0]), pa.chunked_array([[1]])])
 def test_what_is_no_table_is_explained(refusal, source):
     assert "Arrays go by keyword" in refusal(source)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        [2**53, 2**53 + 1, float("nan")],
+        [2**53, 2**53 + 1, 0.5],
+        np.ma.masked_equal([2**53, 2**53 + 1, 0], 0),
+        pd.Series([uuid.UUID(int=1), uuid.UUID(int=2), None]),
+        np.array([b"\xff", b"\xfe", b"a"]),
+    ],
+)
+def test_keys_in_arrays_stay_apart(groups, keys):
+    assert sorted(groups({"k": keys, "y": [0, 0, 0], "p": [1, 2, 3]}).values()) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("table", [dict, pd.DataFrame])
+def test_mixed_objects_are_not_forced_into_one_type(groups, refusal, table):
+    day, noon = dt.date(2024, 1, 1), dt.datetime(2024, 1, 1, 12)
+    assert groups(table({"t": [day, noon], "y": [0, 0], "p": [1, 2]}), time="t", every="1h")[noon] == 2
+    assert "mixes" in refusal(table({"t": [noon, noon.replace(tzinfo=dt.UTC)], "y": [0, 0], "p": [1, 2]}), time="t")
+    assert "'True' is not a number" in refusal(table({"y": [1.5, True], "p": [1, 2]}))

@@ -46,3 +46,9 @@ def test_both_parsers_spell_a_key_alike(groups, write, key):
 )
 def test_faults_are_located(refusal, write, chunking, line, message):
     assert refusal(write('{"y": 1, "p": 2}\n\n' * 10 + line, "a.jsonl")).startswith(f"a.jsonl, row 21{message}")
+
+
+@pytest.mark.parametrize("by", [["a", "a.b"], ["a.b", "a"]])
+def test_a_field_may_be_wanted_whole_and_in_part(score, write, by):
+    name = write('{"y": 0, "p": 1, "a": 5}\n{"y": 0, "p": 2, "a": {"b": "x"}}\n', "a.jsonl")
+    assert {row["a.b"]: row["mae"] for row in score(name, by=by).to_dicts()} == {None: 1, "x": 2}

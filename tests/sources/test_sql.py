@@ -205,3 +205,14 @@ def test_time_format_applies_in_sql(score, write, time_format, cells, where):
 def test_rows_keep_their_numbers_through_a_filter(refusal, monkeypatch):
     monkeypatch.setattr(batch, "BATCH_ROWS", 2)
     assert "row 5" in refusal({"y": [0, 1, 0, 0, 1], "p": [1, 1, 1, 1, float("inf")]}, where="y = 1")
+
+
+def test_a_cell_cannot_be_both_text_and_a_number(refusal, write):
+    assert "cannot compare" in refusal(write("y,p,a\n0,1,5\n"), where="a = '5' OR a > 9")
+
+
+@pytest.mark.parametrize("cell", ["2024-01-02", "true"])
+def test_a_date_or_boolean_among_numbers_is_located(refusal, write, cell):
+    assert f"row 3, column 'h': '{cell}' is not a number" in refusal(
+        write(f"y,p,h\n0,1,5\n0,1,{cell}\n"), where="h > 1"
+    )

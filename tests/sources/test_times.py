@@ -1,6 +1,7 @@
 import datetime as dt
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 
@@ -83,3 +84,11 @@ def test_naive_and_zoned_files_do_not_mix(refusal, write):
 def test_a_file_without_times_has_no_zone(groups, write):
     files = [write("t,y,p\n,0,2\n", "a.csv"), write("t,y,p\n2024-02-01T13:00Z,0,1\n", "b.csv")]
     assert groups(files, time="t", every="1h") == {UTC: 1, None: 2}
+
+
+def test_a_fixed_offset_of_half_an_hour_is_read_as_utc(groups, here):
+    frame = pd.DataFrame({"t": pd.to_datetime(["2024-02-01 18:35+05:30"]), "y": 0, "p": 1})
+    frame.to_parquet("a.parquet")
+    frame.to_feather("a.arrow")
+    for source in (frame, "a.parquet", "a.arrow"):
+        assert groups(source, time="t", every="1h") == {UTC: 1}
