@@ -14,8 +14,9 @@ import pyarrow.parquet as pq
 from streammetrics.errors import InputError, reason
 from streammetrics.parallel import REQUESTS, ordered_map
 from streammetrics.sources.batch import BATCH_ROWS, ROW_BITS, Batch, Request
+from streammetrics.sources.conversions import from_arrow, has_odd_offset
 from streammetrics.sources.files import File
-from streammetrics.sources.frames import LIBRARY_ERRORS, arrow_frames, from_arrow, has_odd_offset, stream
+from streammetrics.sources.frames import LIBRARY_ERRORS, arrow_frames, stream
 
 # Polars decodes whole row groups. Larger ones go through pyarrow, which is slower but streams.
 _GIANT_ROW_GROUP = 4_000_000

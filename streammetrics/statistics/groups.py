@@ -13,9 +13,9 @@ from streammetrics.statistics.index import Index
 _NULL = secrets.randbits(64) - 2**63
 
 
-def fits_word(kind: pl.DataType) -> bool:
-    wide = kind in (pl.Int128, pl.UInt128) or kind.is_decimal()
-    return not wide and (kind.is_numeric() or kind in (pl.Boolean, pl.Date, pl.Datetime, pl.Categorical, pl.Enum))
+def _fits_word(kind: pl.DataType) -> bool:
+    """Whether its values, or their codes, are numbers of up to 64 bits."""
+    return not isinstance(kind, pl.String | pl.Null | pl.Time | pl.Decimal | pl.Int128 | pl.UInt128)
 
 
 class Grouper:
@@ -28,7 +28,7 @@ class Grouper:
         self._samples: list[pl.Series] = []
 
     def number(self, keys: Sequence[pl.Series]) -> Ints:
-        keys = [key if fits_word(key.dtype) else self._categorize(key) for key in keys]
+        keys = [key if _fits_word(key.dtype) else self._categorize(key) for key in keys]
         self._samples = self._samples or [key.clear() for key in keys]
         words = [_words(key) for key in keys]
         return self.index.number(words[0][None] if len(words) == 1 else np.stack(words))
