@@ -5,6 +5,7 @@ import sys
 from concurrent.futures import ProcessPoolExecutor
 
 import polars as pl
+import psutil
 import pytest
 
 import streammetrics as sm
@@ -106,6 +107,12 @@ def test_a_worker_that_dies_mid_run_changes_nothing(client, dd, folder, tmp_path
     client.unregister_worker_plugin("die-once")
     assert grave.exists()
     assert_same(result, sm.evaluate(folder, **options))
+
+
+def test_the_test_cluster_listens_only_on_loopback(client):
+    processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    sockets = [s for p in processes if p.status() != psutil.STATUS_ZOMBIE for s in p.net_connections()]
+    assert {s.laddr.ip.removeprefix("::ffff:") for s in sockets if s.status == "LISTEN"} == {"127.0.0.1"}
 
 
 def test_the_command_line_takes_an_address(client, cli, rows, bad_folder):

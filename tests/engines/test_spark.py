@@ -1,4 +1,7 @@
+import re
+import runpy
 import sys
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -92,3 +95,8 @@ def test_without_pandas_the_message_says_what_to_install(spark, folder, monkeypa
     monkeypatch.setattr(sys.modules[type(frame).__module__].DataFrame, "mapInArrow", refuse)
     with pytest.raises(sm.StreamMetricsError, match=r"pip install '/path/to/streammetrics\[spark\]'"):
         sm.evaluate(frame)
+
+
+def test_the_example_runs(spark, capsys):
+    runpy.run_path(Path(__file__).parents[2] / "examples" / "spark_cluster.py")
+    assert re.search(r"40,?000", capsys.readouterr().out)
