@@ -32,6 +32,7 @@ OutFloats = Annotated[NDArray[np.float64], types.float64[::1]]
 OutFloats2 = Annotated[NDArray[np.float64], types.float64[:, ::1]]
 OutInts = Annotated[NDArray[np.int64], types.int64[::1]]
 OutInts2 = Annotated[NDArray[np.int64], types.int64[:, ::1]]
+OutSmallInts = Annotated[NDArray[np.int32], types.int32[::1]]
 
 _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+import numpy as np
 import polars as pl
 
 T = TypeVar("T")
@@ -27,6 +28,9 @@ def ordered_map(function: Callable[[T], R], items: Iterable[T], threads: int) ->
     if len(first) < 2:
         yield from map(function, itertools.chain(first, items))
         return
+    # Once it has freed a block this large, glibc reuses the memory of smaller ones. Until then it
+    # returns each batch's arrays to the system, and the next batch pays for fresh pages.
+    np.empty(30 << 20, dtype=np.uint8)
     pool = ThreadPoolExecutor(threads, thread_name_prefix="streammetrics")
     try:
         pending: deque[Future[R]] = deque(pool.submit(function, item) for item in first)

@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streammetrics.buckets import bucket_starts, zone_of
+from streammetrics.compiling import Ints, OutInts, kernel
 from streammetrics.errors import InputError, OptionError, reason
 from streammetrics.keys import as_text, is_text
 from streammetrics.sources.batch import Batch
@@ -124,15 +125,13 @@ class Clock:
             raise InputError(f"{batch.place(row)}, column {times.name!r}: the time is outside the years 1 to 9999.")
 
         grain = math.gcd(self.every.seconds, _zone_grain(low) if zone else DAY)
-        slots = ticks // (grain * per_second)
         first, last = low // grain // _PAGE * _PAGE, (high // grain // _PAGE + 1) * _PAGE
-        if last - first <= max(4 * len(slots), 16 * _PAGE):
-            slots -= first
-            table = _slot_range(self, first, last, grain, own_zone is not None, zone)
+        if last - first <= max(4 * len(ticks), 16 * _PAGE):
+            starts, table = np.empty_like(ticks), _slot_range(self, first, last, grain, own_zone is not None, zone)
+            _look_up(ticks, grain * per_second, first, table, starts)
         else:
-            distinct, slots = np.unique(slots, return_inverse=True)
-            table = self._starts(distinct * grain, own_zone is not None, zone)
-        starts = table.take(slots, mode="clip")
+            distinct, slots = np.unique(ticks // (grain * per_second), return_inverse=True)
+            starts = self._starts(distinct * grain, own_zone is not None, zone)[slots]
         if self.input_tz and starts.min() == _NO_BUCKET:
             problem = f"is skipped or repeated by the clocks in {self.input_tz}. Write times with their UTC offset."
             raise batch.fault(
@@ -165,3 +164,13 @@ def _zone_grain(earliest_second: int) -> int:
 @functools.lru_cache(maxsize=8)
 def _slot_range(clock: Clock, first: int, last: int, grain: int, zoned: bool, zone: str | None) -> NDArray[np.int64]:
     return clock._starts(np.arange(first, last) * grain, zoned, zone)
+
+
+@kernel
+def _look_up(ticks: Ints, slot_size: int, first_slot: int, table: Ints, out: OutInts) -> None:
+    """Sorted times stay in one slot for long, which spares the division."""
+    slot = ticks[0] // slot_size
+    for i in range(len(ticks)):
+        if np.uint64(ticks[i] - slot * slot_size) >= np.uint64(slot_size):
+            slot = ticks[i] // slot_size
+        out[i] = table[np.uint64(slot - first_slot)]

@@ -43,7 +43,7 @@ class Grouper:
 
 
 def _words(key: pl.Series) -> Ints:
-    physical = key.to_physical()
+    physical = key if key.dtype == pl.Int64 else key.to_physical()
     if physical.dtype.is_float():
         physical = physical.cast(pl.Float64)
     if physical.dtype in (pl.Float64, pl.UInt64):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streammetrics.compiling import Floats, Ints, OutFloats, OutInts, kernel
+from streammetrics.compiling import Floats, Floats2, Ints, OutFloats2, OutInts, kernel
 
 CACHED_ROWS = 1 << 16  # rows whose columns stay in the second-level cache
 _USEFUL_RUN = 32
@@ -41,27 +41,28 @@ class Crowd(NamedTuple):
         return max(CACHED_ROWS, 2 * _USEFUL_RUN * self.size)
 
     def sort(self, groups: Ints) -> tuple[Ints, Ints]:
-        """An order of the rows, and their groups in it. Rows outside the crowd come last, unsorted."""
-        order, ordered = np.empty_like(groups), np.empty_like(groups)
-        _counting_sort(groups, self.low, np.zeros(self.size + 1, dtype=np.int64), order, ordered)
-        return order, ordered
+        """Each row's place, and the groups in their places. Rows outside the crowd come last, unsorted."""
+        places, ordered = np.empty_like(groups), np.empty_like(groups)
+        _counting_sort(groups, self.low, np.zeros(self.size + 1, dtype=np.int64), places, ordered)
+        return places, ordered
 
 
-def arranged(values: Floats, order: Ints) -> Floats:
-    """One column, or a row of them, in that order."""
+def arranged(values: Floats, places: Ints) -> Floats:
+    """One column, or a row of them, with each value in its place."""
     if not values.size:
         return values
     out = np.empty_like(values)
-    for column, target in zip(np.atleast_2d(values), np.atleast_2d(out), strict=True):
-        _gather(column, order, target)
+    _place(values.reshape(-1, len(places)), places, out.reshape(-1, len(places)))
     return out
 
 
 @kernel
-def _counting_sort(groups: Ints, low: int, ends: OutInts, order: OutInts, ordered: OutInts) -> None:
+def _counting_sort(groups: Ints, low: int, ends: OutInts, places: OutInts, ordered: OutInts) -> None:
     outside = np.uint64(len(ends) - 1)
     for i in range(len(groups)):
-        ends[min(np.uint64(groups[i] - low), outside)] += 1
+        slot = min(np.uint64(groups[i] - low), outside)
+        places[i] = ends[slot]
+        ends[slot] += 1
     start = 0
     for place in range(len(ends)):
         run = ordered[start : start + ends[place]]
@@ -69,16 +70,16 @@ def _counting_sort(groups: Ints, low: int, ends: OutInts, order: OutInts, ordere
             run[i] = low + place
         ends[place] = start
         start += len(run)
-    rest = ends[outside]
     for i in range(len(groups)):
         slot = min(np.uint64(groups[i] - low), outside)
-        order[np.uint64(ends[slot])] = i
-        ends[slot] += 1
-    for i in range(rest, len(groups)):
-        ordered[i] = groups[order[i]]
+        places[i] += ends[slot]
+        if slot == outside:
+            ordered[places[i]] = groups[i]
 
 
 @kernel
-def _gather(values: Floats, order: Ints, out: OutFloats) -> None:
-    for i in range(len(order)):
-        out[i] = values[np.uint64(order[i])]
+def _place(columns: Floats2, places: Ints, out: OutFloats2) -> None:
+    for column in range(len(columns)):
+        values, target = columns[column], out[column]
+        for i in range(len(places)):
+            target[np.uint64(places[i])] = values[i]

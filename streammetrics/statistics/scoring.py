@@ -1,6 +1,8 @@
 """The per-row loop: check a block of rows, fill its terms, and add them to their groups."""
 
+import functools
 import math
+import threading
 
 import numpy as np
 
@@ -17,27 +19,27 @@ from streammetrics.compiling import (
 )
 from streammetrics.intrinsics import bits_of, call_at, float_from, prefetch
 from streammetrics.statistics.combining import MAXIMUM, add, add_centre, add_term
-from streammetrics.statistics.layout import (
+from streammetrics.statistics.layout import JOINT_SPREAD, PREDICTION_MEAN, PREDICTION_SPREAD, TRUTH_SPREAD, Layout
+from streammetrics.statistics.program import (
     ADDRESS,
+    BLOCK,
     FIRST_EXTRA,
-    JOINT_SPREAD,
     KIND,
+    OUT_ROW,
     PARAMETER_BITS,
-    PREDICTION_MEAN,
-    PREDICTION_SPREAD,
+    ROW,
     STATUS,
-    TRUTH_SPREAD,
+    STRIDE,
+    TOTAL,
     W_ROW,
     X_ROW,
-    Layout,
     P,
     W,
     Y,
+    program_for,
 )
 from streammetrics.statistics.terms import NO_PREDICTION, NO_TRUTH, SCORED, WEIGHTLESS, Kind
 
-# A block's inputs stay in the first-level cache, and a plain sum over it errs by under 1e-13.
-BLOCK = 512
 _SHORTEST_RUN = 12  # equal keys that are worth reducing together
 _COUNT = int(Kind.COUNT)
 _STRIP = 32
@@ -55,9 +57,21 @@ def score(
 
     Returns False if a row holds a wrong value; the table is then spoilt.
     """
-    # The last row takes each term's total. Padding keeps the rows from competing for the same cache sets.
-    block = np.empty((layout.block_rows + 1, BLOCK + 8 + len(layout.terms) // 8 * 8))
-    return _score(y, p, w, extras, groups, layout.program, table, pair * layout.width, layout.width, block)
+    steps, terms, block_rows = program_for(layout)
+    block = _block(threading.get_ident(), block_rows)
+    return _score(y, p, w, extras, groups, steps, terms, table, pair * layout.width, layout.width, block)
+
+
+def aligned_zeros(rows: int, width: int) -> OutFloats2:
+    """Starting on a cache line, so that a vector or a group's statistics span as few as they can."""
+    room = np.zeros(rows * width + 8)
+    start = -room.ctypes.data % 64 // 8
+    return room[start : start + rows * width].reshape(rows, width)
+
+
+@functools.lru_cache(maxsize=64)
+def _block(thread: int, rows: int) -> OutFloats2:
+    return aligned_zeros(rows, STRIDE)
 
 
 @kernel
@@ -67,14 +81,13 @@ def _score(
     w: Floats,
     extras: Floats2,
     groups: Ints,
-    program: Ints2,
+    steps: Ints2,
+    terms: Ints2,
     table: OutFloats2,
     offset: int,
     width: int,
     block: OutFloats2,
 ) -> bool:
-    first_term = FIRST_EXTRA + len(extras)
-    totals = block[-1]
     for start in range(0, len(y), BLOCK):
         count = min(BLOCK, len(y) - start)
         if not _load(y[start:], p[start:], w[start:], count, block):
@@ -82,82 +95,83 @@ def _score(
         for extra in range(len(extras)):
             if not _load_extra(extras[extra, start:], count, block[W], block[FIRST_EXTRA + extra]):
                 return False
-        for term in range(len(program)):
-            step = program[term]
-            out, w_row, x_row = block[first_term + term], block[step[W_ROW]], block[step[X_ROW]]
-            a = float_from(step[PARAMETER_BITS])
-            totals[term] = call_at(step[ADDRESS], count, out, w_row, block[Y], block[P], x_row, a)
+        for at in range(start + BLOCK, start + 2 * BLOCK, 8):
+            prefetch(y, at)
+            prefetch(p, at)
+        for i in range(len(steps)):
+            step = steps[i]
+            out, w_row, x_row = block[step[OUT_ROW]], block[step[W_ROW]], block[step[X_ROW]]
+            call_at(step[ADDRESS], count, out, w_row, block[Y], block[P], x_row, float_from(step[PARAMETER_BITS]))
 
         keys = groups[start : start + count]
-        if _changes(keys) * _SHORTEST_RUN > count:
-            _scatter(block, first_term, program, keys, table, offset, width)
+        changes = _changes(keys)
+        if changes * _SHORTEST_RUN > count:
+            _scatter(block, terms, groups[start:], count, table, offset, width)
             continue
         low = 0
         while low < count:
-            high = _end_of_run(keys, low) if len(keys) else count
+            high = _end_of_run(keys, low) if changes else count
             row = table[keys[low] if len(keys) else 0, offset : offset + width]
-            _reduce(block, first_term, program, low, high, high - low == count, row)
+            _reduce(block, terms, low, high, changes == 0, row)
             low = high
     return True
 
 
 @inner
-def _reduce(block: Floats2, first_term: int, program: Ints2, low: int, high: int, whole: bool, row: OutFloats) -> None:
+def _reduce(block: Floats2, terms: Ints2, low: int, high: int, whole: bool, row: OutFloats) -> None:
     """The fast path: add a run of rows that share a group."""
-    first_at = len(row) - 2 * len(program)
+    first_at = len(row) - 2 * len(terms)
     _add_run_moments(row, first_at > PREDICTION_MEAN, block[W, low:high], block[Y, low:high], block[P, low:high])
-    for term in range(len(program)):
-        values, kind, total = block[first_term + term, low:high], program[term, KIND], block[-1, term]
-        if kind == MAXIMUM:
-            add_term(row, first_at + 2 * term, kind, _largest(values))
-        elif _in_use(block, program, term):
-            add(row, first_at + 2 * term, total if whole else _total(values))
+    for term in range(len(terms)):
+        values = block[terms[term, ROW]]
+        if terms[term, KIND] == MAXIMUM:
+            add_term(row, first_at + 2 * term, MAXIMUM, _largest(values[low:high]))
+        elif _in_use(block, terms, term):
+            add(row, first_at + 2 * term, values[TOTAL] if whole else _total(values[low:high]))
 
 
 @inner
-def _scatter(
-    block: Floats2, first_term: int, program: Ints2, keys: Ints, table: OutFloats2, offset: int, width: int
-) -> None:
+def _scatter(block: Floats2, terms: Ints2, keys: Ints, count: int, table: OutFloats2, offset: int, width: int) -> None:
     """Add rows one by one, in strips whose groups stay in the cache from one term to the next.
 
     Terms are summed plainly in each statistic's second float, and settled into the first once a
     group has gathered a block's worth of rows.
     """
-    first_at = width - 2 * len(program)
+    first_at = width - 2 * len(terms)
     joint = first_at > PREDICTION_MEAN
     used = first_at
-    for term in range(len(program)):
-        used = first_at + 2 * term + 2 if _in_use(block, program, term) else used
-    for low in range(0, len(keys), _STRIP):
-        strip, ahead = keys[low : low + _STRIP], keys[low + _STRIP : low + 2 * _STRIP]
+    for term in range(len(terms)):
+        used = first_at + 2 * term + 2 if _in_use(block, terms, term) else used
+    for low in range(0, count, _STRIP):
+        strip, ahead = keys[low : min(low + _STRIP, count)], keys[low + _STRIP :]
         w, y, p = block[W, low:], block[Y, low:], block[P, low:]
         for i in range(len(strip)):
             if i < len(ahead) and table.size > _CACHED_FLOATS:
                 for at in range(offset, offset + used, 8):
                     prefetch(table, ahead[i] * table.shape[1] + at)
-            row = table[np.uint64(strip[i]), offset : offset + width]
-            if row[np.uint64(first_at + 1)] >= BLOCK:  # the first term counts rows
-                _settle(row, first_at)
-            add_centre(row, joint, w[i], y[i], 0.0, p[i], 0.0)
-        for term in range(len(program)):
-            values, place = block[first_term + term, low:], np.uint64(offset + first_at + 2 * term)
-            if program[term, KIND] == MAXIMUM:
+            row = table[np.uint64(strip[i])]
+            if row[np.uint64(offset + first_at + 1)] >= BLOCK:  # the first term counts rows
+                _settle(row[offset + first_at : offset + width])
+            add_centre(row[np.uint64(offset) :], joint, w[i], y[i], 0.0, p[i], 0.0)
+        for term in range(len(terms)):
+            values, place = block[terms[term, ROW], low:], np.uint64(offset + first_at + 2 * term)
+            if terms[term, KIND] == MAXIMUM:
                 for i in range(len(strip)):
                     table[np.uint64(strip[i]), place] = max(table[np.uint64(strip[i]), place], values[i])
-            elif _in_use(block, program, term):
+            elif _in_use(block, terms, term):
                 for i in range(len(strip)):
                     table[np.uint64(strip[i]), place + np.uint64(1)] += values[i]
 
 
 @inner
-def _in_use(block: Floats2, program: Ints2, term: int) -> bool:
+def _in_use(block: Floats2, terms: Ints2, term: int) -> bool:
     """Most counts are zero for a whole block."""
-    return bool(block[-1, term] != 0 or program[term, KIND] != _COUNT)
+    return bool(block[terms[term, ROW], TOTAL] != 0 or terms[term, KIND] != _COUNT)
 
 
 @inner
-def _settle(row: OutFloats, first_at: int) -> None:
-    for at in range(first_at, len(row), 2):
+def _settle(row: OutFloats) -> None:
+    for at in range(0, len(row), 2):
         pending, row[at + 1] = row[at + 1], 0.0
         add(row, at, pending)
 

@@ -11,7 +11,7 @@ from streammetrics.statistics.bins import HISTOGRAM_GRIDS, BinCounter, Grid, his
 from streammetrics.statistics.groups import Grouper
 from streammetrics.statistics.layout import Layout
 from streammetrics.statistics.runs import CACHED_ROWS, Crowd, arranged
-from streammetrics.statistics.scoring import ONE_GROUP, score
+from streammetrics.statistics.scoring import ONE_GROUP, aligned_zeros, score
 from streammetrics.statistics.table import NO_KEYS, Table
 
 
@@ -50,9 +50,9 @@ class Tally:
             own, weights = groups[rows], w[rows]
             sliced = [Pair(y[rows], p[rows], np.ascontiguousarray(extras[:, rows])) for y, p, extras in pairs]
             if crowd:
-                order, own = crowd.sort(own)
-                sliced = [Pair(*(arranged(values, order) for values in pair)) for pair in sliced]
-                weights = arranged(weights, order)
+                places, own = crowd.sort(own)
+                sliced = [Pair(*(arranged(values, places) for values in pair)) for pair in sliced]
+                weights = arranged(weights, places)
             if not self._add_step(own, sliced, weights):
                 return False
         return True
@@ -70,7 +70,7 @@ class Tally:
         groups = grouper.number(keys)
         if grouper.index.size > len(self._values):
             # Pages of zeros cost no memory until they are written, so there is room to spare.
-            grown = _aligned_zeros(2 * grouper.index.size, self._values.shape[1])
+            grown = aligned_zeros(2 * grouper.index.size, self._values.shape[1])
             grown[: len(self._values)] = self._values
             self._values = grown
         return groups
@@ -85,10 +85,3 @@ class Tally:
                 for grid in HISTOGRAM_GRIDS:
                     self._histograms.count(grid, y, p, w, ONE_GROUP, 0, histogram_owner(number, grid))
         return True
-
-
-def _aligned_zeros(rows: int, width: int) -> Floats2:
-    """Starting on a cache line, so that a group's statistics span as few as they can."""
-    room = np.zeros(rows * width + 8)
-    start = -room.ctypes.data % 64 // 8
-    return room[start : start + rows * width].reshape(rows, width)

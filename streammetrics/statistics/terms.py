@@ -60,14 +60,24 @@ def _magnitude(w: float, y: float, p: float, x: float, a: float) -> float:
     return abs(x)
 
 
-def _has_status(w: float, y: float, p: float, x: float, a: float) -> float:
-    return 1.0 if x == a else 0.0
+@_term(Kind.COUNT, x="status")
+def weighted_rows(w: float, y: float, p: float, x: float, a: float) -> float:
+    return 1.0 if x == SCORED else 0.0
 
 
-weighted_rows = Term("weighted_rows", _has_status, Kind.COUNT, SCORED, "status")
-weightless_rows = Term("weightless_rows", _has_status, Kind.COUNT, WEIGHTLESS, "status")
-missing_true = Term("missing_true", _has_status, Kind.COUNT, NO_TRUTH, "status")
-missing_pred = Term("missing_pred", _has_status, Kind.COUNT, NO_PREDICTION, "status")
+@_term(Kind.COUNT, x="status")
+def weightless_rows(w: float, y: float, p: float, x: float, a: float) -> float:
+    return 1.0 if x == WEIGHTLESS else 0.0
+
+
+@_term(Kind.COUNT, x="status")
+def missing_true(w: float, y: float, p: float, x: float, a: float) -> float:
+    return 1.0 if x == NO_TRUTH else 0.0
+
+
+@_term(Kind.COUNT, x="status")
+def missing_pred(w: float, y: float, p: float, x: float, a: float) -> float:
+    return 1.0 if x == NO_PREDICTION else 0.0
 
 
 @_term()

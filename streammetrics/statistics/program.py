@@ -1,0 +1,104 @@
+"""A layout's terms as a list of compiled loops, which the scoring kernel runs on each block of rows.
+
+Each term has a vectorised loop of its own, so a scan pays only for the terms in use. Those that
+usually come together share a loop, in which the cheap ones hide behind the logarithm's latency.
+"""
+
+import functools
+import types
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streammetrics.compiling import Ints2, Pointer, compiled, inner, reordering
+from streammetrics.statistics import terms as t
+from streammetrics.statistics.layout import Layout
+from streammetrics.statistics.terms import Formula, Term
+
+# A block is small enough to stay in the cache, and for a plain sum over it to err by under 1e-13.
+BLOCK = 512
+TOTAL = BLOCK  # where, after a term's values, their sum goes
+STRIDE = BLOCK + 8  # keeps the rows of a block on cache lines, and out of each other's cache sets
+
+# The rows of a block: these four, then the extra input columns, then one for each term.
+W, Y, P, STATUS, FIRST_EXTRA = range(5)
+
+# The columns of a program's steps, and of its terms.
+ADDRESS, OUT_ROW, W_ROW, X_ROW, PARAMETER_BITS = range(5)
+KIND, ROW = range(2)
+
+_BUNDLES = (
+    (t.weighted_rows, t.weightless_rows, t.missing_true, t.missing_pred),
+    (
+        *(t.error, t.squared_error, t.absolute_error, t.absolute_truth),
+        *(t.relative_error, t.nonzero_weight, t.zero_truths, t.squared_log_error, t.outside_log_domain),
+    ),
+)
+
+
+class Program(NamedTuple):
+    steps: Ints2
+    terms: Ints2  # in the layout's order
+    block_rows: int
+
+
+@functools.lru_cache(maxsize=256)
+def program_for(layout: Layout) -> Program:
+    loops: list[tuple[Term, ...]] = [bundle for bundle in _BUNDLES if layout.needs.issuperset(bundle)]
+    loops += [(term,) for term in layout.terms if not any(term in loop for loop in loops)]
+    sources: list[str | Term] = [*layout.extras, *(term for loop in loops for term in loop)]
+    rows: dict[str | Term | None, int] = {None: W, t.weight: W, "status": STATUS}
+    rows |= {source: row for row, source in enumerate(sources, FIRST_EXTRA)}
+    steps = [
+        (address, rows[first], rows[first.w], rows[first.x], np.float64(first.a).view(np.int64))
+        for loop in loops
+        for first, address in [(loop[0], _address(tuple(term.formula for term in loop)))]
+    ]
+    places = [(term.kind, rows[term]) for term in layout.terms]
+    return Program(np.array(steps, dtype=np.int64), np.array(places, dtype=np.int64), FIRST_EXTRA + len(sources))
+
+
+@functools.cache
+def _address(formulas: tuple[Formula, ...]) -> int:
+    """Compile `_fill` for these formulas. They are bound as globals, since Numba cannot cache a closure over them."""
+    step = _nothing
+    for formula in reversed(formulas):
+        step = _preceded(step, inner(formula))
+    bound = {"_step": step, "_ZEROS": (0.0,) * len(formulas)}
+    loop = types.FunctionType(_fill.__code__, globals() | bound, f"{formulas[0].__name__}_{len(formulas)}")
+    loop.__annotations__ = _fill.__annotations__
+    (result,) = compiled(loop).overloads.values()
+    return int(result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name))
+
+
+@inner
+def _nothing(totals: Any, out: Pointer, at: int, inputs: Any) -> Any:
+    return totals
+
+
+def _preceded(rest: Callable[..., Any], formula: Formula) -> Callable[..., Any]:
+    @inner
+    def step(totals: Any, out: Pointer, at: int, inputs: Any) -> Any:
+        out[at] = value = formula(*inputs)
+        return (_plus(totals[0], value),) + rest(totals[1:], out, at + STRIDE, inputs)  # noqa: RUF005
+
+    return step
+
+
+_step: Callable[..., Any] = _nothing
+_ZEROS: tuple[float, ...] = ()
+
+
+def _fill(count: int, out: Pointer, w: Pointer, y: Pointer, p: Pointer, x: Pointer, a: float) -> float:
+    totals = _ZEROS
+    for i in range(count):
+        totals = _step(totals, out, i, (w[i], y[i], p[i], x[i], a))
+    for row in range(len(totals)):
+        out[row * STRIDE + TOTAL] = totals[row]
+    return 0.0
+
+
+@reordering
+def _plus(total: float, value: float) -> float:
+    return total + value
