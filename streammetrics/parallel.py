@@ -37,7 +37,7 @@ def ordered_map(function: Callable[[T], R], items: Iterable[T], threads: int) ->
         del first
         for item in items:
             pending.append(pool.submit(function, item))
-            if len(pending) > threads:
+            if len(pending) > 2 * threads:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

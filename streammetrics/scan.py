@@ -1,5 +1,6 @@
 """One pass over a source: batches are read in order, and scored on several threads."""
 
+import functools
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -18,7 +19,7 @@ from streammetrics.options import Reading, Spec
 from streammetrics.parallel import REQUESTS, ordered_map, thread_count
 from streammetrics.parts import FILE, Part
 from streammetrics.progress import progress_bar
-from streammetrics.sources.batch import ROW_BITS, Batch, Request
+from streammetrics.sources.batch import Batch, Request
 from streammetrics.sources.files import File
 from streammetrics.sources.labels import Join, Matches
 from streammetrics.sources.rows import FILE_KEY, Recipe, Rows
@@ -36,6 +37,7 @@ class Scan:
     matches: Matches = field(default_factory=Matches)
 
 
+@functools.lru_cache(maxsize=64)
 def empty_table(spec: Spec) -> Table:
     return Table.empty(layout_for(spec), len(spec.pairs), spec.keys)
 
@@ -53,11 +55,7 @@ def scan(spec: Spec, reading: Reading, source: Source, make_join: Callable[..., 
         def read(request: Request) -> Iterator[Batch]:
             for batch in source.read(request, reading):
                 result.rows += batch.frame.height
-                numbers = (
-                    [batch.origin >> ROW_BITS]
-                    if isinstance(batch.origin, int)
-                    else pl.Series(batch.file_numbers()).unique()
-                )
+                numbers = batch.files()
                 result.files_with_rows.update(numbers)
                 advance(batch.frame.height, max(numbers) / len(source.files) if len(source.files) > 9 else None)
                 yield batch
@@ -175,9 +173,11 @@ class _Scorer:
         for number, (y, p, _) in enumerate(pairs):
             held = [abs(row.prediction - row.truth) for row in self._worst if row.pair == number]
             with np.errstate(over="ignore"):
-                errors = np.abs(p - y)
+                errors = np.abs(errors := p - y, out=errors)
             candidates = np.flatnonzero(errors >= held[-1] if len(held) == WORST_ROWS else errors > 0)
             candidates = candidates[weights[candidates] > 0] if len(weights) else candidates
+            if not len(candidates):
+                continue
             ranked = pl.DataFrame(
                 {"error": errors[candidates], "y": y[candidates], "p": p[candidates], "row": candidates}
             )

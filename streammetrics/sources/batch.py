@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from streammetrics.errors import InputError, excerpt, listing, suggestion
 
-BATCH_ROWS = 1 << 19  # what large tables are cut into
+BATCH_ROWS = 1 << 18  # what large tables are cut into
 SMALL_ROWS = 1 << 15  # below this, batches are worth joining together
 
 # A position is a row's address: the number of its file, then 40 bits of row number from 1.
@@ -62,41 +62,47 @@ class Batch:
 
     frame: pl.DataFrame
     places: Sequence[str]
-    origin: int | NDArray[np.int64]  # the first of consecutive positions, or each row's
+    # The first of consecutive positions, or each row's, or a way to work those out if they are ever needed.
+    origin: int | NDArray[np.int64] | Callable[[], NDArray[np.int64]]
     # Columns that came from text, whose type is yet to be decided, and whether each has decimal commas.
     untyped: Mapping[str, bool] = field(default_factory=dict)
 
     def positions(self) -> NDArray[np.int64]:
         if isinstance(self.origin, int):
             return np.arange(self.origin, self.origin + self.frame.height)
-        return self.origin
+        return self.origin() if callable(self.origin) else self.origin
 
     def file_numbers(self) -> NDArray[np.int64]:
         if isinstance(self.origin, int):
             return np.full(self.frame.height, self.origin >> ROW_BITS)
-        return self.origin >> ROW_BITS
+        return self.positions() >> ROW_BITS
+
+    def files(self) -> list[int]:
+        if isinstance(self.origin, int):
+            return [self.origin >> ROW_BITS]
+        return pl.Series(self.file_numbers()).unique().to_list()
 
     def place(self, row: int) -> str:
-        position = self.origin + row if isinstance(self.origin, int) else self.origin[row]
-        return describe(self.places, int(position))
+        return describe(self.places, int(self.positions()[row]))
 
     def fault(self, row: int, column: str, problem: str) -> InputError:
         value = excerpt(self.frame[column].slice(row, 1).to_list()[0])
         return InputError(f"{self.place(row)}, column {column!r}: {value} {problem}")
 
     def filter(self, keep: pl.Series) -> Batch:
-        return replace(self, frame=self.frame.filter(keep), origin=self.positions()[keep.to_numpy()])
+        return replace(self, frame=self.frame.filter(keep), origin=lambda: self.positions()[keep.to_numpy()])
 
     def take(self, rows: NDArray[np.integer]) -> Batch:
-        origin = rows.astype(np.int64) + self.origin if isinstance(self.origin, int) else self.origin[rows]
-        return replace(self, frame=self.frame[rows], origin=origin)
+        return replace(self, frame=self.frame[rows], origin=lambda: self.positions()[rows])
 
     def slices(self) -> Iterator[Batch]:
         if self.frame.height <= BATCH_ROWS:
             yield self
             return
         for start in range(0, self.frame.height, BATCH_ROWS):
-            origin = self.origin + start if isinstance(self.origin, int) else self.origin[start : start + BATCH_ROWS]
+            origin = (
+                self.origin + start if isinstance(self.origin, int) else self.positions()[start : start + BATCH_ROWS]
+            )
             yield replace(self, frame=self.frame.slice(start, BATCH_ROWS), origin=origin)
 
 

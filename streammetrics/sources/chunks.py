@@ -35,6 +35,11 @@ class Text:
         if self._buffer[: min(3, self._length)].tobytes() == codecs.BOM_UTF8:
             self.skip(3, 0)
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether all that is left of the stream is in the window."""
+        return self._ended
+
     def head(self, lines: int) -> list[bytes]:
         """The first whole lines, with their line ends."""
         size = 1 << 14

@@ -5,7 +5,8 @@ import io
 import itertools
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -19,33 +20,66 @@ from streammetrics.sources.dialect import Dialect, is_blank, read_dialect, split
 from streammetrics.sources.numbers import parse_numbers
 from streammetrics.sources.shape import measure
 
+_TOGETHER = 1 << 22  # bytes
 _TOTAL = re.compile(r"(?i)(grand |sub)?(totals?|sum):?")
+
+
+class SmallFile(NamedTuple):
+    """One that is yet to be parsed, since many go much faster together."""
+
+    parser: "_Parser"
+    chunk: Chunk
 
 
 def read_delimited(
     text: Text, base: int, places: Sequence[str], request: Request, reading: Reading, threads: int
-) -> Iterator[Batch]:
+) -> Iterator[Batch | SmallFile]:
     dialect = read_dialect(text, request, reading)
     if dialect is None:
         return
-    parser = _Parser(dialect, request, text.place, base, places)
+    parser, small = _Parser(dialect, request, text.place, base, places), text.is_whole
     chunks = text.chunks(lambda data, length: measure(data, length, ord(dialect.separator), dialect.width))
+    if small:
+        chunks = iter(whole := list(chunks))
+        if len(whole) == 1 and whole[0].regular and not _total_label(parser.last_cells(whole[0])):
+            yield SmallFile(parser, whole[0])
+            return
     sums = dict.fromkeys(request.numbers & dialect.columns.keys(), 0.0)
     last = None
     for batch, last_cells in ordered_map(parser.parse, chunks, threads):
         if batch.frame.height:
             for name in sums:
                 if (column := batch.frame.get_column(name)).dtype == pl.Float64:
-                    with np.errstate(all="ignore"):  # infinities are reported later, with their row
-                        sums[name] += np.nansum(column.to_numpy())
+                    total = float(column.sum())
+                    sums[name] += float(column.fill_nan(None).sum()) if math.isnan(total) else total
             last = batch, last_cells
             yield batch
     if last:
         _refuse_total(*last, sums)
 
 
+def parse_small_files(items: Iterable[Batch | SmallFile]) -> Iterator[Batch]:
+    """Neighbours of one dialect are parsed in one call. Batches pass through."""
+    for _, alike in itertools.groupby(items, lambda item: isinstance(item, SmallFile) and item.parser.dialect):
+        files, size = [], 0
+        for item in alike:
+            if isinstance(item, Batch):
+                yield item
+                continue
+            files.append(item)
+            if (size := size + len(item.chunk.data)) >= _TOGETHER:
+                yield from files[0].parser.parse_together(files)
+                files, size = [], 0
+        if files:
+            yield from files[0].parser.parse_together(files)
+
+
+def _total_label(cells: list[str]) -> str | None:
+    return next((cell for cell in cells if _TOTAL.fullmatch(cell.strip(' "\r\n'))), None)
+
+
 def _refuse_total(batch: Batch, cells: list[str], sums: dict[str, float]) -> None:
-    label = next((cell for cell in cells if _TOTAL.fullmatch(cell.strip(' "\r\n'))), None)
+    label = _total_label(cells)
     for name, total in sums.items() if label else ():
         value = batch.frame[name][-1]
         # Spreadsheets sum exact values and save rounded ones.
@@ -56,7 +90,7 @@ def _refuse_total(batch: Batch, cells: list[str], sums: dict[str, float]) -> Non
 
 class _Parser:
     def __init__(self, dialect: Dialect, request: Request, place: str, base: int, places: Sequence[str]) -> None:
-        self._dialect, self._request, self._place, self._base, self._places = (dialect, request, place, base, places)
+        self.dialect, self._request, self._place, self._base, self._places = (dialect, request, place, base, places)
         # Polars takes 1.234 for a decimal even with decimal commas, so those are parsed from text.
         self._plain_numbers = not dialect.decimal_comma
 
@@ -65,11 +99,21 @@ class _Parser:
         columns = self._fast(chunk) if chunk.regular else None
         if columns is None:
             return self._strict(chunk)
-        last_line = chunk.data[chunk.data.rfind(b"\n", 0, -1) + 1 :].decode(errors="replace")
-        return self._batch(columns, self._base + chunk.first_row), last_line.split(self._dialect.separator)
+        return self._batch(columns, self._base + chunk.first_row), self.last_cells(chunk)
+
+    def parse_together(self, files: list[SmallFile]) -> Iterator[Batch]:
+        rows = [np.arange(chunk.rows) + (parser._base + chunk.first_row) for parser, chunk in files]
+        columns = self._fast(Chunk(b"".join(chunk.data for _, chunk in files), 0, sum(map(len, rows)), True))
+        if columns is None:
+            yield from (parser.parse(chunk)[0] for parser, chunk in files)
+        else:
+            yield self._batch(columns, np.concatenate(rows))
+
+    def last_cells(self, chunk: Chunk) -> list[str]:
+        return chunk.data[chunk.data.rfind(b"\n", 0, -1) + 1 :].decode(errors="replace").split(self.dialect.separator)
 
     def _fast(self, chunk: Chunk) -> list[pl.Series] | None:
-        dialect, plain = self._dialect, self._plain_numbers
+        dialect, plain = self.dialect, self._plain_numbers
         textual = {i for name, i in dialect.columns.items() if name not in self._request.numbers or not plain}
         spare = range(dialect.named, dialect.width) if dialect.trailing else ()
         wanted = sorted({*dialect.columns.values(), *spare})
@@ -87,7 +131,7 @@ class _Parser:
         return [frame.get_column(str(i)).alias(name) for name, i in dialect.columns.items()]
 
     def _strict(self, chunk: Chunk) -> tuple[Batch, list[str]]:
-        dialect = self._dialect
+        dialect = self.dialect
         text = decode(chunk.data, self._place, chunk.first_row)
         if dialect.separator != " " and '" ' in text:
             # Python's csv refuses spaces after a closing quote.
@@ -113,14 +157,14 @@ class _Parser:
         return self._batch(columns, self._base + np.array(numbers, dtype=np.int64)), rows[-1] if rows else []
 
     def _ragged(self, number: int, cells: list[str]) -> InputError:
-        width = self._dialect.named if self._dialect.trailing else self._dialect.width
+        width = self.dialect.named if self.dialect.trailing else self.dialect.width
         advice = (
             "Look for a thousands separator or decimal comma, or text with a separator and no quotes."
-            if len(cells) >= self._dialect.width
+            if len(cells) >= self.dialect.width
             else "It may be cut off, or a note that is not part of the table."
         )
-        row = excerpt(self._dialect.separator.join(cells))
-        ending = " and a trailing separator" if self._dialect.trailing else ""
+        row = excerpt(self.dialect.separator.join(cells))
+        ending = " and a trailing separator" if self.dialect.trailing else ""
         return InputError(
             f"{self._place}, row {number} has {counted(len(cells), 'cell')} where {width}{ending} are expected: "
             f"{row}. {advice}"
@@ -131,7 +175,7 @@ class _Parser:
             _trimmed(column) if column.dtype == pl.String and column.name not in self._request.numbers else column
             for column in columns
         ]
-        return text_batch(columns, self._places, origin, self._request, self._dialect.decimal_comma)
+        return text_batch(columns, self._places, origin, self._request, self.dialect.decimal_comma)
 
 
 def text_batch(

@@ -68,15 +68,15 @@ def read_dialect(text: Text, request: Request, reading: Reading) -> Dialect | No
         decode(b"".join(raw[start:end]), text.place, start + 1)
     columns = request.resolve(names, text.place)
 
-    rows = [cells for cells in split_rows(lines[end:], separator) if not is_blank(cells)]
+    rest = (cells for cells in split_rows(lines[end:], separator) if not is_blank(cells))
+    first = next(rest, [])
     named = max((i + 1 for i, name in enumerate(names) if name), default=0)
-    width = len(names)
-    if rows and len(rows[0]) >= named and is_blank(rows[0][width:]):
-        width = len(rows[0])
+    width = len(first) if len(first) >= named and is_blank(first[len(names) :]) else len(names)
     decimal_comma = reading.decimal_comma
     if decimal_comma is None:
         numbers = [i for name, i in columns.items() if name in request.numbers]
-        decimal_comma = _shows_decimal_comma(rows, numbers, separator)
+        plain = any(_SURE_POINT.fullmatch(cell) for i, cell in enumerate(first) if i in numbers)  # saves reading on
+        decimal_comma = not plain and _shows_decimal_comma([first, *rest], numbers, separator)
     text.skip(sum(map(len, raw[:end])), end)
     return Dialect(separator, named, width, columns, decimal_comma, trailing=width > len(names))
 

@@ -3,12 +3,13 @@
 import contextlib
 import io
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import polars as pl
 import pyarrow as pa
+from isal import igzip, isal_zlib
 
 from streammetrics.errors import InputError
 from streammetrics.options import Reading
@@ -16,12 +17,16 @@ from streammetrics.parallel import thread_count
 from streammetrics.sources.batch import ROW_BITS, Batch, Request, coalesce
 from streammetrics.sources.chunks import Text
 from streammetrics.sources.columnar import read_arrow, read_parquet
-from streammetrics.sources.delimited import read_delimited
+from streammetrics.sources.delimited import SmallFile, parse_small_files, read_delimited
 from streammetrics.sources.files import File
 from streammetrics.sources.frames import LIBRARY_ERRORS
 from streammetrics.sources.jsonlines import read_json_lines
 
-_CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
+# ISA-L inflates three times as fast as zlib, and inflating is what a gzip scan waits for.
+_CODECS: dict[bytes, Callable[[Any], Any]] = {
+    b"\x1f\x8b": igzip.open,
+    b"\x28\xb5\x2f\xfd": lambda stream: pa.CompressedInputStream(stream, "zstd"),
+}
 _SIGNATURES = {b"PAR1": "parquet", b"ARROW1": "arrow", b"\xff\xff\xff\xff": "arrow"}
 _UNSUPPORTED = {
     b"PK\x03\x04": "a workbook or ZIP archive. Export the sheet as CSV, or unpack the archive",
@@ -52,7 +57,9 @@ def read_files(files: Sequence[File], request: Request, reading: Reading) -> Ite
         if parquet:
             batches = read_parquet(list(group), places, relaxed, thread_count(reading.threads))
         else:
-            batches = (batch for number, file in group for batch in _read(number, file, places, relaxed, reading))
+            batches = parse_small_files(
+                item for number, file in group for item in _read(number, file, places, relaxed, reading)
+            )
         values = {
             name: pl.Series(name, [found.get(key) for found in partitions], pl.String).cast(
                 pl.Categorical(pl.Categories.random())
@@ -67,7 +74,9 @@ def read_files(files: Sequence[File], request: Request, reading: Reading) -> Ite
             yield batch
 
 
-def _read(number: int, file: File, places: Sequence[str], request: Request, reading: Reading) -> Iterator[Batch]:
+def _read(
+    number: int, file: File, places: Sequence[str], request: Request, reading: Reading
+) -> Iterator[Batch | SmallFile]:
     base, threads = number << ROW_BITS, thread_count(reading.threads)
     try:
         with _content(file) as content:
@@ -85,7 +94,7 @@ def _read(number: int, file: File, places: Sequence[str], request: Request, read
                     )
     except UnicodeError as error:
         raise InputError(f"{places[number]} is not in the `encoding` {reading.encoding}: {error}.") from None
-    except LIBRARY_ERRORS as error:
+    except (*LIBRARY_ERRORS, EOFError, isal_zlib.error) as error:
         raise file.unreadable(error) from None
 
 
@@ -94,8 +103,8 @@ def _content(file: File) -> Iterator[Any]:
     """The file's bytes, decompressed. A file that is growing ends at the size it was listed with."""
     with file.open() as raw:
         content = raw if file.size is None else io.BufferedReader(raw.get_stream(0, file.size))
-        codec = next((name for magic, name in _CODECS.items() if content.peek(4).startswith(magic)), None)
-        yield io.BufferedReader(pa.CompressedInputStream(content, codec)) if codec else content
+        codec = next((codec for magic, codec in _CODECS.items() if content.peek(4).startswith(magic)), None)
+        yield io.BufferedReader(codec(content)) if codec else content
 
 
 def _format(file: File, start: bytes, reading: Reading) -> str:

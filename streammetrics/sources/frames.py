@@ -65,7 +65,9 @@ def _frames(source: Any, request: Request, place: str) -> Iterator[pl.DataFrame]
         )
 
 
-def stream(plan: pl.LazyFrame, request: Request, place: str, threads: int = 2) -> Iterator[pl.DataFrame]:
+def stream(
+    plan: pl.LazyFrame, request: Request, place: str, threads: int = 2, rows: int | None = None
+) -> Iterator[pl.DataFrame]:
     """Run a lazy plan batch by batch. The only caller of Polars' unstable `collect_batches`."""
     schema = plan.collect_schema()
     names, text = schema.names(), pl.Categorical(pl.Categories.random())
@@ -75,7 +77,7 @@ def stream(plan: pl.LazyFrame, request: Request, place: str, threads: int = 2) -
         categorize = name in request.keys and schema[names[i]] == pl.String
         columns.append((pl.nth(i).cast(text) if categorize else pl.nth(i)).alias(name))
     with _bounded_read_ahead(min(threads, 4)):
-        batches = iter(plan.select(columns).collect_batches(engine="streaming"))
+        batches = iter(plan.select(columns).collect_batches(chunk_size=rows, engine="streaming"))
         first = next(batches, None)
     if first is not None:
         yield first

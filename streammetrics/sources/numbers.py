@@ -57,7 +57,9 @@ def number_column(batch: Batch, name: str, booleans: bool = False) -> pl.Series:
 
 def floats(batch: Batch, name: str, booleans: bool = False) -> NDArray[np.float64]:
     """As `number_column`, with NaN for what is missing."""
-    return number_column(batch, name, booleans).to_numpy()
+    column = number_column(batch, name, booleans)
+    # Filling is vectorised; to_numpy would visit the nulls one by one.
+    return (column.fill_null(np.nan) if column.has_nulls() else column).to_numpy()
 
 
 def _advice(cell: str, decimal_comma: bool) -> str:

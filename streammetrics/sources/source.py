@@ -43,7 +43,7 @@ class Source:
             batches = read_files(self.files, request, reading)
         else:
             batches = coalesce(read_frames(self.tables, request, place))
-        return (batch for batch in batches if batch.frame.height)
+        return (piece for batch in batches if batch.frame.height for piece in batch.slices())
 
 
 def as_paths(source: Any) -> list[str] | None:

@@ -27,6 +27,7 @@ class Grid(IntEnum):
 _SKETCH, _RESIDUAL, _JOINT_TRUTH, _JOINT_ERROR = 45, 46, 47, 49
 _BIN_BITS = 32
 _BIN_MASK = (1 << _BIN_BITS) - 1
+_RECENT = 1 << 17
 HISTOGRAM_GRIDS = (Grid.RESIDUAL, Grid.JOINT)
 
 
@@ -88,6 +89,7 @@ class BinCounter:
     def __init__(self) -> None:
         self._index = Index(1)
         self._weights = np.zeros(0)
+        self._recent = NO_BINS  # a cache with one place for each cell, which spares most rows the hash table
 
     @property
     def nbytes(self) -> int:
@@ -97,7 +99,10 @@ class BinCounter:
         """Add rows. A row's owner is `first`, plus `stride` for each step in its group number."""
         cells, weights = np.empty(len(y), dtype=np.int64), np.empty(len(y))
         _bin_rows(int(grid), y, p, w, groups, stride, first, cells, weights)
-        self.add(Bins(cells, weights))
+        if len(y) >= _RECENT // 8 and not len(self._recent.cells):
+            self._recent = Bins(np.zeros(_RECENT, dtype=np.int64), np.zeros(_RECENT))
+        left = _absorb(cells, weights, self._recent.cells, self._recent.weights) if len(self._recent.cells) else len(y)
+        self.add(Bins(cells[:left], weights[:left]))
 
     def add(self, bins: Bins) -> None:
         if len(bins.cells):
@@ -107,6 +112,8 @@ class BinCounter:
             _add_weights(numbers, bins.weights, self._weights)
 
     def bins(self) -> Bins:
+        recent, self._recent = self._recent, NO_BINS
+        self.add(Bins(recent.cells[recent.weights > 0], recent.weights[recent.weights > 0]))
         if not self._index.size:
             return NO_BINS
         occupied = np.flatnonzero(self._weights)
@@ -149,6 +156,22 @@ def _bin_rows(
 def _bin(value: float, dropped: int) -> int:
     # Adding zero turns -0.0 into 0.0.
     return int(bits_of(value + 0.0) >> dropped) & ((1 << (64 - dropped)) - 1)
+
+
+@kernel
+def _absorb(cells: OutInts, weights: OutFloats, cached_cells: OutInts, cached_weights: OutFloats) -> int:
+    """Add rows to the cache. What they push out of it moves to the front of their arrays; returns how many."""
+    pushed_out = 0
+    for i in range(len(cells)):
+        cell, weight = cells[i], weights[i]
+        # Neighbouring bins get neighbouring places, in both directions of the joint grid.
+        place = np.uint64(((cell & 0x7FFF) + (cell >> 15) * 257 + (cell >> _BIN_BITS) * 2053) & (_RECENT - 1))
+        if cached_cells[place] != cell:
+            cells[pushed_out], weights[pushed_out] = cached_cells[place], cached_weights[place]
+            pushed_out += cached_weights[place] > 0
+            cached_cells[place], cached_weights[place] = cell, 0.0
+        cached_weights[place] += weight
+    return pushed_out
 
 
 @kernel

@@ -62,7 +62,7 @@ class Index:
         done = 0
         while done < len(numbers):
             if self.size >= self._room():
-                self._grow(min(len(numbers), 1024))
+                self._grow(min(len(numbers), 1023))
             done, self.size = _probe(words, done, self._slots, self.size, self._room(), numbers)
         return numbers
 
@@ -87,7 +87,9 @@ def _recall(words: Ints2, ranges: Ints2, memo: OutSmallInts, out: OutInts) -> bo
             low, count, values = ranges[word, 0], np.uint64(ranges[word, 1]), words[word, start:]
             for i in range(len(places)):
                 offset, before = np.uint64(values[i] - low), np.uint64(places[i] if word else 0)
-                places[i] = min(np.uint32(before) * np.uint64(np.uint32(count)) + offset, end) if offset < count else end
+                places[i] = (
+                    min(np.uint32(before) * np.uint64(np.uint32(count)) + offset, end) if offset < count else end
+                )
         for i in range(len(places)):
             number = memo[np.uint64(places[i])] if places[i] < len(memo) else 0
             places[i] = number - 1 if number else -1 - places[i]
