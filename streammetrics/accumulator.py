@@ -13,7 +13,7 @@ from streammetrics.loose_arrays import Arrays, fitted
 from streammetrics.options import ColumnOptions, Reading, ReadingOptions, Spec, View, ViewOptions
 from streammetrics.parts import ANONYMOUS, NAMED, Part, Parts
 from streammetrics.result import Result
-from streammetrics.scan import Zone, empty_table, file_parts, scan
+from streammetrics.scan import Zone, empty_table, file_parts
 from streammetrics.sources.source import Source
 from streammetrics.state import State
 from streammetrics.statistics.table import Pile, Table
@@ -66,7 +66,7 @@ class Accumulator:
         source = Source.of(source, reading)
         files = {} if named else file_parts(source.files, reading.where)
         self._parts.refuse_overlap(files.values())
-        done = (engines.scan_elsewhere if engines.is_remote(source, reading) else scan)(spec, reading, source)
+        done = engines.scan_anywhere(spec, reading, source)
         done.matches.require_any()
 
         if named:

@@ -1,8 +1,9 @@
 """Threads that stay a bounded distance ahead of their consumer."""
 
 import itertools
+import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -18,10 +19,11 @@ REQUESTS = 8  # in flight to an object store
 
 
 def thread_count(asked: int | None) -> int:
-    return asked or min(pl.thread_pool_size(), _MOST_THREADS)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return asked or min(cores, pl.thread_pool_size(), _MOST_THREADS)
 
 
-def ordered_map(function: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
+def ordered_map(function: Callable[[T], R], items: Iterable[T], threads: int) -> Generator[R, None, None]:
     """Like `map`. Items are drawn on the caller's thread, and errors surface in the items' order."""
     items = iter(items)
     first = list(itertools.islice(items, 2 if threads > 1 else 0))
@@ -37,7 +39,7 @@ def ordered_map(function: Callable[[T], R], items: Iterable[T], threads: int) ->
         del first
         for item in items:
             pending.append(pool.submit(function, item))
-            if len(pending) > 2 * threads:
+            if len(pending) > threads + 1:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

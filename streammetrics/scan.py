@@ -25,8 +25,9 @@ from streammetrics.sources.labels import Join, Matches
 from streammetrics.sources.rows import FILE_KEY, Recipe, Rows
 from streammetrics.sources.source import Source
 from streammetrics.statistics.scoring import NO_EXTRAS, NO_WEIGHTS
-from streammetrics.statistics.table import WORST_ROWS, Pile, Table, WorstRow, worst_of
+from streammetrics.statistics.table import Pile, Table
 from streammetrics.statistics.tally import Pair, Tally
+from streammetrics.statistics.worst import WorstRow, challengers, worst_of
 
 
 @dataclass
@@ -171,20 +172,12 @@ class _Scorer:
     def _note_worst(self, rows: Rows, pairs: Sequence[Pair], weights: Floats) -> None:
         found = []
         for number, (y, p, _) in enumerate(pairs):
-            held = [abs(row.prediction - row.truth) for row in self._worst if row.pair == number]
-            with np.errstate(over="ignore"):
-                errors = np.abs(errors := p - y, out=errors)
-            candidates = np.flatnonzero(errors >= held[-1] if len(held) == WORST_ROWS else errors > 0)
-            candidates = candidates[weights[candidates] > 0] if len(weights) else candidates
-            if not len(candidates):
+            chosen = challengers(y, p, weights, [row for row in self._worst if row.pair == number])
+            if not len(chosen):
                 continue
-            ranked = pl.DataFrame(
-                {"error": errors[candidates], "y": y[candidates], "p": p[candidates], "row": candidates}
-            )
-            chosen = ranked.top_k(WORST_ROWS, by=ranked.columns, reverse=[False, False, False, True])["row"]
             columns = [rows.batch.frame[name].gather(chosen) for name in self._spec.keys if name != FILE_KEY]
             keys = {column.name: as_text(canonical(column)) for column in columns}
-            for i, row in enumerate(chosen):
+            for i, row in enumerate(chosen.tolist()):
                 own = {name: values[i] for name, values in keys.items()}
                 found.append(WorstRow(number, float(y[row]), float(p[row]), own, rows.batch.place(row)))
         with self._lock:

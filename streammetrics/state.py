@@ -15,7 +15,8 @@ from streammetrics.metrics.plan import layout_for
 from streammetrics.options import Spec
 from streammetrics.parts import Part
 from streammetrics.statistics.bins import NO_BINS, Bins
-from streammetrics.statistics.table import NO_KEYS, Table, WorstRow
+from streammetrics.statistics.table import NO_KEYS, Table
+from streammetrics.statistics.worst import WorstRow
 
 FORMAT_VERSION = 1
 _MAGIC = b"ARROW1"

@@ -156,8 +156,10 @@ def memory(data, repeats):
 
 def _timed_on(cores, path, options):
     code = (
-        f"import os, time; os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:{cores}]); import streammetrics as sm\n"
-        f"def run(): start = time.perf_counter(); sm.evaluate({path!r}, **{options!r}); return time.perf_counter() - start\n"
+        f"import os, time; os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:{cores}]); import streammetrics "
+        "as sm\n"
+        "def run(): "
+        f"start = time.perf_counter(); sm.evaluate({path!r}, **{options!r}); return time.perf_counter() - start\n"
         "print(sorted(run() for _ in range(5))[2])"
     )
     return float(process(sys.executable, "-c", code)())

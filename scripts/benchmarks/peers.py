@@ -24,7 +24,10 @@ def scan(source):
     return reader(f"{source}/*" if os.path.isdir(source) else source)
 
 
-def with_polars(source, y_true, y_pred, weight=None, by=(), time=None, every=None, tz=None, metrics=None, where=None):
+def with_polars(
+    source, y_true, y_pred, weight=None, by=(), time=None, every=None, tz=None, metrics=None, where=None, textbook=False
+):
+    """The textbook form takes two logarithms for msle, as scikit-learn does. The tuned one takes one, of the ratio."""
     plan, keys = scan(source), [pl.col(name) for name in by]
     plan = plan.filter(pl.sql_expr(where)) if where else plan
     if time:
@@ -44,7 +47,7 @@ def with_polars(source, y_true, y_pred, weight=None, by=(), time=None, every=Non
             "mae": e.abs(),
             "bias": e,
             "mape": (e / y).abs(),
-            "msle": ((1 + p) / (1 + y)).log() ** 2,
+            "msle": (p.log1p() - y.log1p() if textbook else ((1 + p) / (1 + y)).log()) ** 2,
         }
         if weight:
             w = pl.col(weight)

@@ -22,7 +22,7 @@ def read_only(source, columns):
         pass
 
 
-def scan(kind="parquet", share=1.0, also=(), extra=None, with_pandas=False, **given):
+def scan(kind="parquet", share=1.0, also=(), extra=None, with_pandas=False, textbook=False, **given):
     """`share` scales the row count. `also` are unused columns. `extra` are options that peers do not match."""
     options = {"y_true": "y", "y_pred": ["p"], **given}
     used = [options["y_true"], *options["y_pred"], *options.get("by", ())]
@@ -37,6 +37,8 @@ def scan(kind="parquet", share=1.0, also=(), extra=None, with_pandas=False, **gi
             "Polars": functools.partial(peers.with_polars, source, **options),
             "DuckDB": functools.partial(peers.with_duckdb, source, **options),
         }
+        if textbook:
+            contenders["textbook"] = functools.partial(peers.with_polars, source, **options, textbook=True)
         if with_pandas:
             contenders["pandas"] = functools.partial(peers.with_pandas, source, **options)
         if kind != "memory":
@@ -50,15 +52,15 @@ def scan(kind="parquet", share=1.0, also=(), extra=None, with_pandas=False, **gi
 
 
 WORKLOADS = {
-    "whole": scan(with_pandas=True),
-    "zstd": scan("zstd.parquet"),
-    "1000-groups": scan(by=["store"]),
-    "text-groups": scan(by=["region"]),
-    "hourly": scan(time="ts", every="1h"),
+    "whole": scan(with_pandas=True, textbook=True),
+    "zstd": scan("zstd.parquet", textbook=True),
+    "1000-groups": scan(by=["store"], textbook=True),
+    "text-groups": scan(by=["region"], textbook=True),
+    "hourly": scan(time="ts", every="1h", textbook=True),
     "1m-groups": scan(by=["user"]),
     "quantiles": scan(metrics=list(peers.QUANTILES)),
     "csv": scan("csv", 0.2, also=CSV_COLUMNS),
-    "in-memory": scan("memory", 0.1),
+    "in-memory": scan("memory", 0.1, textbook=True),
     "two-keys": scan(by=["store", "region"]),
     "sparse-ids": scan(by=["sparse"]),
     "skewed-keys": scan(by=["zipf"]),
@@ -81,7 +83,7 @@ WORKLOADS = {
     "json-lines": scan("jsonl", 0.1, also=CSV_COLUMNS),
     "in-memory-text": scan("memory", 0.1, by=["region"]),
     "1000-rows": scan(share=0),
-    "explain": scan(extra={"explain": True}),
+    "explain": scan(extra={"explain": True}, textbook=True),
     "intervals": scan(extra={"ci": 0.95}),
     "every-metric": scan(
         also=["p2", "w"],

@@ -19,11 +19,15 @@ if TYPE_CHECKING:
     from streammetrics.sources.source import Source
 
 
-def is_remote(source: Source, reading: Reading) -> bool:
-    return reading.executor is not None or any(map(_engine_of, (source.tables, reading.labels)))
+def scan_anywhere(spec: Spec, reading: Reading, source: Source) -> Scan:
+    """In this process, unless the source or `executor` belongs to an engine."""
+    from streammetrics.scan import scan
+
+    here = reading.executor is None and not any(map(_engine_of, (source.tables, reading.labels)))
+    return (scan if here else _scan_elsewhere)(spec, reading, source)
 
 
-def scan_elsewhere(spec: Spec, reading: Reading, source: Source) -> Scan:
+def _scan_elsewhere(spec: Spec, reading: Reading, source: Source) -> Scan:
     from streammetrics.engines import executors, on_dask, on_spark
     from streammetrics.engines.jobs import Job
     from streammetrics.engines.outcomes import Total

@@ -6,7 +6,7 @@ import numpy as np
 
 from streammetrics.explain.finding import Finding, label, rough, share
 from streammetrics.explain.profile import FEW_ROWS, Profile
-from streammetrics.statistics.table import WorstRow
+from streammetrics.statistics.worst import WorstRow
 from streammetrics.views.wording import number
 
 _TAIL = 0.01

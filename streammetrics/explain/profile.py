@@ -13,7 +13,8 @@ from streammetrics.metrics.calculation import Values
 from streammetrics.metrics.catalogue import ALSO_IN_DEFAULT_STATE, DEFAULTS, metric
 from streammetrics.metrics.finishing import Totals, finish
 from streammetrics.statistics import terms
-from streammetrics.statistics.table import Table, WorstRow
+from streammetrics.statistics.table import Table
+from streammetrics.statistics.worst import WorstRow
 from streammetrics.text import printable
 from streammetrics.views.sheet import Sheet
 

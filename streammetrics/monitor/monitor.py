@@ -4,6 +4,7 @@ import json
 import time
 from typing import Any, Unpack
 
+from streammetrics import engines
 from streammetrics.errors import OptionError
 from streammetrics.monitor.intake import admit_zone
 from streammetrics.monitor.run import Run, Runner
@@ -12,7 +13,6 @@ from streammetrics.monitor.store import STREAMED, Entry, Store
 from streammetrics.options import MonitorOptions, View, ViewOptions, clean
 from streammetrics.parts import NAMED, Part
 from streammetrics.result import Result
-from streammetrics.scan import scan
 from streammetrics.sources.source import Source, as_paths
 from streammetrics.state import State
 from streammetrics.statistics.table import combine
@@ -45,7 +45,7 @@ class Monitor:
         with Store.writing(self._path) as store:
             if store.entries(STREAMED, part):
                 return False
-            done = scan(store.spec, self._reading, Source.of(batch, self._reading))
+            done = engines.scan_anywhere(store.spec, self._reading, Source.of(batch, self._reading))
             table = combine([done.table])
             admit_zone(store, store.spec, table)
             store.add(

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from streammetrics.errors import InputError, excerpt, listing, suggestion
 
-BATCH_ROWS = 1 << 18  # what large tables are cut into
+BATCH_ROWS = 1 << 19  # what large tables are cut into
 SMALL_ROWS = 1 << 15  # below this, batches are worth joining together
 
 # A position is a row's address: the number of its file, then 40 bits of row number from 1.

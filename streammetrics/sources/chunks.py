@@ -8,7 +8,7 @@ import numpy as np
 
 from streammetrics.errors import InputError
 
-LONGEST_ROW = 1 << 22  # bytes; also the size of a chunk
+LONGEST_ROW = 1 << 23  # bytes; also the size of a chunk
 PADDING = 128  # readable bytes past the end of the text, for kernels that take 64 at a time
 
 # Given a buffer and the length of its text: where the last whole row ends, how many rows there

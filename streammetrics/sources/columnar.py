@@ -109,7 +109,7 @@ def _through_polars(footers: list[Footer], places: Sequence[str], request: Reque
         plan = pl.scan_parquet([footer.file.location for footer in footers], glob=False, hive_partitioning=False)
         plan = plan if first.row_groups is None else plan.slice(skipped, rows)
         tiny = ends[-1] < SMALL_ROWS * len(footers)  # each file would be a batch of its own
-        for frame in stream(plan, request, first.name, threads, BATCH_ROWS // 2 if tiny else None):
+        for frame in stream(plan, request, first.name, threads, BATCH_ROWS // 4 if tiny else None):
             if not frame.height:
                 continue
             low, high = ends.searchsorted([done, done + frame.height - 1], side="right")
@@ -142,7 +142,7 @@ def _through_arrow(footer: Footer, places: Sequence[str], request: Request) -> I
                 buffer_size=_SMALL_OBJECT if file.filesystem else 1 << 20,
                 read_dictionary=[wanted[columns[name]] for name in request.keys & columns.keys()],
             )
-            for batch in reader.iter_batches(BATCH_ROWS, row_groups=file.row_groups, columns=wanted):
+            for batch in reader.iter_batches(BATCH_ROWS // 2, row_groups=file.row_groups, columns=wanted):
                 yield Batch(from_arrow(batch, columns), places, position)
                 position += batch.num_rows
     except LIBRARY_ERRORS as error:

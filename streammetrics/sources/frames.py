@@ -75,6 +75,7 @@ def stream(
     for name, i in request.resolve(names, place).items():
         # Inside the plan, the cast works on Parquet's dictionaries and not on every row.
         categorize = name in request.keys and schema[names[i]] == pl.String
+        rows = rows or (BATCH_ROWS // 2 if categorize else None)  # the cast would cut batches small
         columns.append((pl.nth(i).cast(text) if categorize else pl.nth(i)).alias(name))
     with _bounded_read_ahead(min(threads, 4)):
         batches = iter(plan.select(columns).collect_batches(chunk_size=rows, engine="streaming"))

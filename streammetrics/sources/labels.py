@@ -2,8 +2,9 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -11,6 +12,7 @@ import polars as pl
 from streammetrics.errors import InputError, counted, excerpt
 from streammetrics.keys import as_text, canonical, is_text, stack
 from streammetrics.options import Reading
+from streammetrics.parallel import ordered_map, thread_count
 from streammetrics.sources.batch import BATCH_ROWS, Batch, Request, coalesce, describe
 from streammetrics.sources.numbers import floats
 from streammetrics.sources.rows import Recipe, key_column, label_column
@@ -46,6 +48,12 @@ class Matches:
             )
 
 
+class _Lookup(NamedTuple):
+    labels: pl.DataFrame  # one for each key, with its position
+    untyped: dict[str, bool]
+    keyless: int  # labels that nothing can match
+
+
 class Join:
     """A monitor passes labels that it `remembers`, which current ones override, and is told of each
     joined batch through `observe`, as the batch's label columns with null keys where none matched."""
@@ -78,17 +86,17 @@ class Join:
         )
         del first
 
-        with contextlib.closing(Spill(self._keys)) as labels, contextlib.closing(Spill(self._keys)) as waiting:
-            self._gather_labels(labels)
-            if not labels.on_disk:
-                yield from self._join(predictions, labels.held)
+        threads = thread_count(self._reading.threads)
+        labels, waiting = Spill(self._keys, threads), Spill(self._keys, threads)
+        with contextlib.closing(labels), contextlib.closing(waiting):
+            if (held := labels.hold_or_write(self._labels())) is not None:
+                yield from self._join(predictions, self._lookup(held))
                 return
-            labels.flush()
-            for batch in predictions:
-                waiting.add(batch)
-            waiting.flush()
-            for partition in range(PARTITIONS):
-                yield from self._join(waiting.read(partition), list(labels.read(partition)))
+            waiting.write(predictions)
+            lookups = ordered_map(lambda n: self._lookup(list(labels.read(n))), range(PARTITIONS), min(threads, 2))
+            with contextlib.closing(lookups):  # its threads must end before the files close
+                for partition, lookup in enumerate(lookups):
+                    yield from self._join(waiting.read(partition), lookup)
 
     def _unborrowed(self, batch: Batch) -> Batch:
         """Which side a column comes from must not depend on the order of the files."""
@@ -99,7 +107,7 @@ class Join:
             )
         return batch
 
-    def _gather_labels(self, spill: Spill) -> None:
+    def _labels(self) -> Iterator[Batch]:
         keys, truths = [theirs for _, theirs in self._reading.on], self._recipe.labelled
         numbers = frozenset(truths) | (self._recipe.request.numbers & set(self._borrowed))
         request = Request(tuple(dict.fromkeys([*keys, *truths, *self._borrowed])), numbers - set(keys))
@@ -110,12 +118,12 @@ class Join:
                     if len(infinite := column.is_infinite().arg_true()):
                         raise batch.fault(infinite[0], name, "is infinite. Correct it, or make it a missing value.")
                 keyed = self._keyed(batch, keys, self._borrowed)
-                spill.add(replace(keyed, frame=keyed.frame.hstack(values)))
+                yield replace(keyed, frame=keyed.frame.hstack(values))
         except InputError as error:
             raise LabelError(str(error)) from None
         for frame in self._remembers:
             untyped = {name: False for name in self._borrowed if frame.schema.get(name) == pl.String}
-            spill.add(Batch(frame, (), np.full(frame.height, _REMEMBERED), untyped))
+            yield Batch(frame, (), np.full(frame.height, _REMEMBERED), untyped)
 
     def _keyed(self, batch: Batch, keys: list[str], others: list[str]) -> Batch:
         batch_columns = Request(tuple(others)).resolve(batch.frame.columns, batch.place(0))
@@ -128,11 +136,8 @@ class Join:
             batch, frame=pl.DataFrame(columns), untyped={n: v for n, v in batch.untyped.items() if n in others}
         )
 
-    def _join(self, predictions: Iterable[Batch], label_batches: list[Batch]) -> Iterator[Batch]:
-        for name in self._borrowed:
-            label_batches = _in_one_type(label_batches, name)
-        matches, labels = self.matches, self._distinct(label_batches).with_row_index(_LABEL)
-        untyped = {name: comma for batch in label_batches for name, comma in batch.untyped.items()}
+    def _join(self, predictions: Iterable[Batch], lookup: _Lookup) -> Iterator[Batch]:
+        matches, labels, untyped = self.matches, lookup.labels.with_row_index(_LABEL), lookup.untyped
         used = (labels.drop_in_place(_POSITION) == _REMEMBERED).to_numpy().copy()
         if labels.height and matches.label_key == "none":
             matches.label_key = self._show(labels, 0, 1)
@@ -159,10 +164,11 @@ class Join:
                     )
                 )
             yield from Batch(joined.drop(self._keys), batch.places, origin, {**batch.untyped, **untyped}).slices()
-        matches.unused_labels += int((~used).sum())
+        matches.unused_labels += int((~used).sum()) + lookup.keyless
 
-    def _distinct(self, batches: list[Batch]) -> pl.DataFrame:
-        """One label for each key, with its position."""
+    def _lookup(self, batches: list[Batch]) -> _Lookup:
+        for name in self._borrowed:
+            batches = _in_one_type(batches, name)
         values = [*map(label_column, self._recipe.labelled), *self._borrowed]
         frames = [pl.DataFrame(schema={**dict.fromkeys(values, pl.Null), _POSITION: pl.Int64})]
         frames += [
@@ -171,10 +177,11 @@ class Join:
         ]
         keys = [stack([batch.frame.get_column(key) for batch in batches] or [pl.Series(key, [])]) for key in self._keys]
         labels = pl.concat(frames, how="diagonal_relaxed").hstack(keys)
-        if any(key.has_nulls() for key in keys):
-            self.matches.unused_labels += labels.height
-            labels = labels.drop_nulls(self._keys)
-            self.matches.unused_labels -= labels.height
+        keyed = labels.drop_nulls(self._keys)
+        untyped = {name: comma for batch in batches for name, comma in batch.untyped.items()}
+        return _Lookup(self._distinct(keyed, batches[0].places if batches else ()), untyped, len(labels) - len(keyed))
+
+    def _distinct(self, labels: pl.DataFrame, files: Sequence[str]) -> pl.DataFrame:
         if not labels.height or labels.n_unique(self._keys) == labels.height:
             return labels
         choice = self._reading.duplicate_labels
@@ -182,7 +189,7 @@ class Join:
             current = labels.filter(pl.col(_POSITION) != _REMEMBERED)
             twice = current.filter(current.select(self._keys).is_duplicated()).sort(*self._keys, _POSITION)
             if twice.height:
-                places = " and ".join(describe(batches[0].places, position) for position in twice[_POSITION][:2])
+                places = " and ".join(describe(files, position) for position in twice[_POSITION][:2])
                 raise LabelError(
                     f"The label key {self._show(twice, 0, 1)} occurs twice: {places}. "
                     "Add a column to `on`, or say with `duplicate_labels` whether the first or the last counts."

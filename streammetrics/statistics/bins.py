@@ -13,7 +13,7 @@ from enum import IntEnum
 import numpy as np
 
 from streammetrics.compiling import Floats, Ints, OutFloats, OutInts, inner, kernel
-from streammetrics.intrinsics import bits_of
+from streammetrics.intrinsics import bits_of, float_from
 from streammetrics.statistics.index import Index
 
 
@@ -89,7 +89,8 @@ class BinCounter:
     def __init__(self) -> None:
         self._index = Index(1)
         self._weights = np.zeros(0)
-        self._recent = NO_BINS  # a cache with one place for each cell, which spares most rows the hash table
+        # A cell's bits and a weight in turn. Each cell has one place here, which spares most rows the hashing.
+        self._recent = np.zeros(0)
 
     @property
     def nbytes(self) -> int:
@@ -99,9 +100,9 @@ class BinCounter:
         """Add rows. A row's owner is `first`, plus `stride` for each step in its group number."""
         cells, weights = np.empty(len(y), dtype=np.int64), np.empty(len(y))
         _bin_rows(int(grid), y, p, w, groups, stride, first, cells, weights)
-        if len(y) >= _RECENT // 8 and not len(self._recent.cells):
-            self._recent = Bins(np.zeros(_RECENT, dtype=np.int64), np.zeros(_RECENT))
-        left = _absorb(cells, weights, self._recent.cells, self._recent.weights) if len(self._recent.cells) else len(y)
+        if len(y) >= _RECENT // 8 and not len(self._recent):
+            self._recent = np.zeros(2 * _RECENT)
+        left = _absorb(cells, weights, self._recent) if len(self._recent) else len(y)
         self.add(Bins(cells[:left], weights[:left]))
 
     def add(self, bins: Bins) -> None:
@@ -112,8 +113,8 @@ class BinCounter:
             _add_weights(numbers, bins.weights, self._weights)
 
     def bins(self) -> Bins:
-        recent, self._recent = self._recent, NO_BINS
-        self.add(Bins(recent.cells[recent.weights > 0], recent.weights[recent.weights > 0]))
+        cells, weights, self._recent = self._recent[::2].view(np.int64), self._recent[1::2], np.zeros(0)
+        self.add(Bins(cells[weights > 0], weights[weights > 0]))
         if not self._index.size:
             return NO_BINS
         occupied = np.flatnonzero(self._weights)
@@ -159,18 +160,18 @@ def _bin(value: float, dropped: int) -> int:
 
 
 @kernel
-def _absorb(cells: OutInts, weights: OutFloats, cached_cells: OutInts, cached_weights: OutFloats) -> int:
+def _absorb(cells: OutInts, weights: OutFloats, cache: OutFloats) -> int:
     """Add rows to the cache. What they push out of it moves to the front of their arrays; returns how many."""
     pushed_out = 0
     for i in range(len(cells)):
         cell, weight = cells[i], weights[i]
         # Neighbouring bins get neighbouring places, in both directions of the joint grid.
-        place = np.uint64(((cell & 0x7FFF) + (cell >> 15) * 257 + (cell >> _BIN_BITS) * 2053) & (_RECENT - 1))
-        if cached_cells[place] != cell:
-            cells[pushed_out], weights[pushed_out] = cached_cells[place], cached_weights[place]
-            pushed_out += cached_weights[place] > 0
-            cached_cells[place], cached_weights[place] = cell, 0.0
-        cached_weights[place] += weight
+        place = 2 * (((cell & 0x7FFF) + (cell >> 15) * 257 + (cell >> _BIN_BITS) * 2053) & (_RECENT - 1))
+        if bits_of(cache[place]) != cell:
+            cells[pushed_out], weights[pushed_out] = bits_of(cache[place]), cache[place + 1]
+            pushed_out += cache[place + 1] > 0
+            cache[place], cache[place + 1] = float_from(cell), 0.0
+        cache[place + 1] += weight
     return pushed_out
 
 

@@ -87,9 +87,8 @@ def _recall(words: Ints2, ranges: Ints2, memo: OutSmallInts, out: OutInts) -> bo
             low, count, values = ranges[word, 0], np.uint64(ranges[word, 1]), words[word, start:]
             for i in range(len(places)):
                 offset, before = np.uint64(values[i] - low), np.uint64(places[i] if word else 0)
-                places[i] = (
-                    min(np.uint32(before) * np.uint64(np.uint32(count)) + offset, end) if offset < count else end
-                )
+                place = np.uint32(before) * np.uint64(np.uint32(count)) + offset
+                places[i] = min(place, end) if offset < count else end
         for i in range(len(places)):
             number = memo[np.uint64(places[i])] if places[i] < len(memo) else 0
             places[i] = number - 1 if number else -1 - places[i]

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -18,17 +17,9 @@ from streammetrics.statistics.bins import NO_BINS, BinCounter, Bins
 from streammetrics.statistics.combining import cut_into_blocks, fold
 from streammetrics.statistics.groups import Grouper
 from streammetrics.statistics.layout import Layout
+from streammetrics.statistics.worst import WorstRow, worst_of
 
-WORST_ROWS = 10
 NO_KEYS = pl.DataFrame(height=1)
-
-
-class WorstRow(NamedTuple):
-    pair: int
-    truth: float
-    prediction: float
-    keys: dict[str, str | None]
-    place: str
 
 
 @dataclass(slots=True)
@@ -162,14 +153,6 @@ def group(frames: Sequence[pl.DataFrame]) -> tuple[Ints, pl.DataFrame]:
     grouper = Grouper(frames[0].width)
     columns = zip(*(frame.get_columns() for frame in frames), strict=True)
     return grouper.number([key_rules.stack(pieces) for pieces in columns]), grouper.keys()
-
-
-def worst_of(rows: Iterable[WorstRow]) -> tuple[WorstRow, ...]:
-    """The rows with the largest absolute errors for each pair. Ties go to the larger truth."""
-    kept: dict[int, list[WorstRow]] = {}
-    for row in sorted(rows, key=lambda r: (r.pair, -abs(r.prediction - r.truth), -r.truth, -r.prediction, r.place)):
-        kept.setdefault(row.pair, []).append(row)
-    return tuple(row for ranked in kept.values() for row in ranked[:WORST_ROWS])
 
 
 class Pile:

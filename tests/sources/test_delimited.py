@@ -134,7 +134,7 @@ def test_the_wrong_encoding_is_named(refusal, write):
 
 @pytest.mark.parametrize("start", ["", "y,p\n", 'y,p\n1,"'])
 def test_an_endless_line_is_refused_at_the_limit(refusal, write, start):
-    assert "longer than the limit of 4 MB" in refusal(write(start + "1" * (5 << 20)))
+    assert "longer than the limit of 8 MB" in refusal(write(start + "1" * (9 << 20)))
 
 
 def test_a_late_decimal_is_read(score, write):
