@@ -20,7 +20,7 @@ def metrics():
 
 
 def commands():
-    root = click.Context(main, info_name="streammetrics", terminal_width=110)
+    root = click.Context(main, info_name="streammetrics", terminal_width=110, **main.context_settings)
     for name, command in main.commands.items():
         yield f"## {name}\n\n```text\n{command.get_help(click.Context(command, root, name))}\n```\n"
 

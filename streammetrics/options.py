@@ -234,7 +234,7 @@ def plain(value: Any) -> Any:
 
 def _text(value: Any, option: str) -> str:
     if not isinstance(value, str) or not value:
-        raise OptionError(f"`{option}` must be text that is not empty, not {type(value).__name__}.")
+        raise OptionError(f"`{option}` must be text that is not empty.")
     return value
 
 

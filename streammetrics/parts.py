@@ -1,5 +1,6 @@
 """The parts that a state holds, and the rule that none counts twice."""
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -49,7 +50,7 @@ class Parts:
         for part in parts:
             twins = self._by_content.get((part.name, part.content), ())
             for held in (*self._by_identity.get((part.kind, part.identity), ()), *twins):
-                if held.where and part.where and held.where != part.where:
+                if held.where and part.where and _bare(held.where) != _bare(part.where):
                     continue
                 if held.identity != part.identity:
                     raise DuplicatePartError(
@@ -59,3 +60,8 @@ class Parts:
                     fix = rename if part.kind == FILE else "Give each `part` its own name."
                     raise DuplicatePartError(f"{part} is already counted, with other content. {fix}")
                 raise DuplicatePartError(f"{part} is already counted.{advice}")
+
+
+def _bare(sql: str) -> str:
+    """Without the spaces that stand outside quotes."""
+    return re.sub(r"""('[^']*'|"[^"]*")|\s+""", r"\1", sql)

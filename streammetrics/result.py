@@ -1,6 +1,7 @@
 """What `evaluate` and `finalize` return."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import polars as pl
@@ -35,6 +36,8 @@ class Result:
         value = frame.get_column(column).item()
         return math.nan if value is None and self._sheet.outline.metric_of(column) else value
 
+    __iter__ = None  # a result is not a sequence: use to_dicts()
+
     def __contains__(self, column: str) -> bool:
         return column in self._sheet.frame.columns
 
@@ -56,10 +59,11 @@ class Result:
         """Whether each model beats the baseline. Empty without `baseline`."""
         return list(self._document.verdicts)
 
-    def check(self, *checks: str) -> Outcomes:
+    def check(self, *checks: str | Sequence[str]) -> Outcomes:
         """Test every row against checks such as "rmse<5". The answer is true if all pass."""
         sheet = self._sheet
-        return Outcomes(Check.parse(text, sheet.state.spec, sheet.outline).run(sheet) for text in checks)
+        texts = [text for given in checks for text in ([given] if isinstance(given, str) else given)]
+        return Outcomes(Check.parse(text, sheet.state.spec, sheet.outline).run(sheet) for text in texts)
 
     def to_polars(self) -> pl.DataFrame:
         return self._sheet.frame.clone()

@@ -145,6 +145,11 @@ def test_different_filters_are_different_parts(here):
     assert sm.Accumulator().update(path, where="y_pred > 2").update(path, where="y_pred <= 2").finalize()["n"] == 2
 
 
+def test_spaces_do_not_make_another_filter(here):
+    with pytest.raises(sm.DuplicatePartError):
+        sm.Accumulator().update(write(here / "a.csv", 5), where="y_pred>2").update("a.csv", where="y_pred > 2")
+
+
 def test_half_matches_are_refused_even_when_skipping(here):
     first = sm.Accumulator().update(write(here / "one" / "a.csv", 1))
     shutil.copytree("one", "two")

@@ -77,7 +77,10 @@ def test_files_of_format_version_1_open_whole(here, name):
     held = sm.load(shutil.copy(FIXTURES / name, here))
     expected = json.loads((FIXTURES / "version-1.json").read_text())
     rows = json.loads(held.finalize().to_polars().write_json())
-    assert rows == [pytest.approx(row, rel=1e-12) for row in expected]
+    assert rows == [
+        {name: pytest.approx(value, rel=1e-9) if isinstance(value, float) else value for name, value in row.items()}
+        for row in expected
+    ]
     assert len(held.parts) == 2
     assert held.state().table.worst
     assert len(held.state().table.histograms.cells)

@@ -25,7 +25,8 @@ WITH_SCIKIT_LEARN = """
 import sys, pandas as pd
 from sklearn import metrics as m
 d = pd.read_csv(sys.argv[1])
-for f in (m.mean_squared_error, m.mean_absolute_error, m.r2_score, m.mean_absolute_percentage_error, m.mean_squared_log_error):
+for f in (m.mean_squared_error, m.mean_absolute_error, m.r2_score, m.mean_absolute_percentage_error,
+          m.mean_squared_log_error):
     print(f(d.y, d.p))
 """
 
@@ -216,7 +217,8 @@ def join(data, repeats):
     contenders = {"ours": lambda: evaluate(predictions, **ours), "DuckDB": lambda: peers.with_duckdb(None, **theirs)}
     seconds, answers = race(contenders, repeats)
     peers.check_agreement(answers["ours"], answers["DuckDB"], "DuckDB")
-    yield f"{summary(seconds)}  ours {peak_memory(evaluate, predictions, **ours)}  DuckDB {peak_memory(peers.with_duckdb, None, **theirs)}"
+    peaks = peak_memory(evaluate, predictions, **ours), peak_memory(peers.with_duckdb, None, **theirs)
+    yield "{}  ours {}  DuckDB {}".format(summary(seconds), *peaks)
 
 
 def monitor(data, repeats):
@@ -242,7 +244,8 @@ def monitor(data, repeats):
             for _ in range(known):
                 arrive()
             idle = functools.partial(run, str(folder), f"known-{known}")
-            yield f"{known:,} known: {times({'nothing new': idle, 'one new': lambda idle=idle, arrive=arrive: arrive() or idle()}, repeats)}"
+            runs = {"nothing new": idle, "one new": lambda idle=idle, arrive=arrive: arrive() or idle()}
+            yield f"{known:,} known: {times(runs, repeats)}"
 
 
 def report(data, repeats):

@@ -1,6 +1,8 @@
 """The command line. This module imports nothing heavy, so that --help is instant."""
 
+import contextlib
 import os
+import signal
 import sys
 from typing import Any
 
@@ -99,6 +101,10 @@ def _run(command: str, options: dict[str, Any]) -> None:
     # Starting a linear algebra library's threads takes longer than scoring a small file, and none is used.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from streammetrics.cli import commands
+
+    # Polars hooks Ctrl-C and passes it on too, so one press could interrupt twice. This takes the hook out.
+    with contextlib.suppress(ValueError):  # not the main thread
+        signal.signal(signal.SIGINT, signal.getsignal(signal.SIGINT))
 
     # Only what the user gave is passed on, so that defaults are declared once and a store keeps its own.
     given = {name: value for name, value in options.items() if value is not None and value != ()}

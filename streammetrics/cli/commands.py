@@ -18,7 +18,7 @@ from streammetrics.monitor.monitor import Monitor
 from streammetrics.monitor.settings import POLICIES
 from streammetrics.monitor.store import Store, is_store
 from streammetrics.options import Reading, Spec, View, split
-from streammetrics.sources.files import list_files
+from streammetrics.sources.files import list_files, would_match
 from streammetrics.sources.source import Source
 
 Options = dict[str, Any]
@@ -34,6 +34,8 @@ def evaluate(options: Options) -> int:
     if presenter.chosen_format == "html":
         accumulated["explain"] = True
     presenter.prepare(Spec.of(accumulated), view)
+    if save == "-":
+        raise OptionError("--save needs a file or URL.")
     source = Source.of(paths, reading)
     labels = Source.of(reading.labels, reading) if reading.on else Source()
     check_destinations([save, presenter.output], (file.location for file in source.files + labels.files), credentials)
@@ -50,6 +52,8 @@ def evaluate(options: Options) -> int:
 
 def merge(options: Options) -> int:
     credentials, output = _credentials(options), options.pop("output")
+    if output == "-":
+        raise OptionError("--output needs a file or URL.")
     merged = _merged(options, output)[0]
     merged.save(output, storage_options=credentials)
     say(f"Saved {counted(len(merged.parts), 'part')} to {output}.")
@@ -75,7 +79,9 @@ def monitor(options: Options) -> int:
         raise OptionError("--store must be a local file.")
     if not is_store(path):
         presenter.prepare(Spec.of(accumulated), view)
-    check_destinations([path, presenter.output], (), credentials)
+    check_destinations([None if is_store(path) else path, presenter.output], (), credentials)
+    if presenter.output and would_match(paths, presenter.output):
+        raise OptionError(f"--output {presenter.output} lies among the sources, and would be read. Put it elsewhere.")
     watcher = Monitor(path, **accumulated, **read, **policies)
     with Store.reading(path) as store:
         presenter.prepare(store.spec, view)

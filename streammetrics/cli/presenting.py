@@ -14,6 +14,7 @@ import click
 from streammetrics import remote, storage
 from streammetrics.cli.messages import as_flags, say
 from streammetrics.errors import OptionError, suggestion
+from streammetrics.monitor.store import is_store
 from streammetrics.options import Spec, View
 from streammetrics.output import data, tables
 from streammetrics.output.document import Document
@@ -128,8 +129,8 @@ def check_destinations(
                     f"{path} cannot be written: "
                     f"{folder} {'is read-only' if os.path.isdir(folder) else 'does not exist'}."
                 )
-        if location in taken:
+        if location in taken or (os.path.isfile(location) and is_store(location)):
             raise OptionError(
-                f"{path} is also an input or another output, and would be overwritten. Choose another name."
+                f"{path} is an input, a monitor store or another output, and would be overwritten. Choose another name."
             )
         taken.add(location)

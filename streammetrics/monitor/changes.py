@@ -1,6 +1,7 @@
 """What has happened to the files since the last run. Content decides; names and times are only hints."""
 
 import hashlib
+import itertools
 import os
 import time
 from collections.abc import Callable
@@ -13,13 +14,13 @@ from streammetrics.monitor.store import PRESENT, REMOVED, Entry, Store
 from streammetrics.sources.files import File
 
 UNSURE = -1  # a modification time that matches no file's, so the content is compared again
+_BLOCK = 1 << 23
 _TICK = 2 * 10**9  # nanoseconds within which a second write may leave a file's time unchanged
 
 
 class Seen(NamedTuple):
     file: File
     digest: str
-    inode: str
 
     def entry(self, known: Entry | None = None) -> Entry:
         """An entry for this file, or a known one brought up to date."""
@@ -30,7 +31,6 @@ class Seen(NamedTuple):
             location=file.location,
             size=file.size or 0,
             modified=modified,
-            inode=self.inode,
             digest=self.digest,
         )
 
@@ -42,9 +42,7 @@ class Seen(NamedTuple):
                 info = file.filesystem.get_file_info(remote.path_of(file.location))
                 return (info.size, info.mtime_ns or 0) == (file.size, file.modified)
             status = os.stat(file.location)
-            return (status.st_size, status.st_mtime_ns) == (file.size, file.modified) or _digest(
-                file, file.size or 0
-            ) == self.digest
+            return (status.st_size, status.st_mtime_ns) == (file.size, file.modified) or _digest(file) == self.digest
         except (OSError, InputError):
             return False
 
@@ -71,7 +69,7 @@ def find_changes(files: list[File], store: Store) -> Changes:
             changes.unchanged.append((file, loose.pop(file.location)))
             continue
         try:
-            seen = Seen(file, _digest(file, file.size or 0), _inode(file))
+            seen = Seen(file, _digest(file))
         except InputError as error:
             changes.problems.append(str(error))
             loose.pop(file.location, None)
@@ -85,24 +83,25 @@ def find_changes(files: list[File], store: Store) -> Changes:
     by_digest: dict[str, list[Entry]] = {}
     for entry in loose.values():
         by_digest.setdefault(entry.digest, []).append(entry)
-    by_inode = {entry.inode: entry for entry in loose.values() if entry.inode}
 
     def renamed(seen: Seen) -> Entry | None:
         twins = by_digest.get(seen.digest)
         return unclaimed.pop(twins.pop().id) if twins else None
 
-    def grown(seen: Seen) -> Entry | None:
-        for entry in (loose.get(seen.file.location), by_inode.get(seen.inode)):
-            if entry and entry.id in unclaimed and _starts_with(seen, entry):
-                return unclaimed.pop(entry.id)
-        return None
+    def grown_in_place(seen: Seen) -> Entry | None:
+        entry = loose.get(seen.file.location)
+        return unclaimed.pop(entry.id) if entry and entry.id in unclaimed and _start_of(seen, [entry]) else None
+
+    def grown_elsewhere(seen: Seen) -> Entry | None:  # as a log does before it is rotated
+        entry = _start_of(seen, [entry for entry in unclaimed.values() if entry.part])
+        return unclaimed.pop(entry.id) if entry else None
 
     def rewritten(seen: Seen) -> Entry | None:
         entry = loose.get(seen.file.location)
         return unclaimed.pop(entry.id, None) if entry else None
 
     # Each test goes through all the files before the next, weaker one may claim an entry.
-    for test, found in ((renamed, changes.same), (grown, changes.grown)):
+    for test, found in ((renamed, changes.same), (grown_in_place, changes.grown), (grown_elsewhere, changes.grown)):
         pending = _sift(pending, test, found)
     pending = _find_restored(pending, store, changes)
     changes.new = _sift(pending, rewritten, changes.rewritten)
@@ -128,28 +127,35 @@ def _find_restored(pending: list[Seen], store: Store, changes: Changes) -> list[
 
     def grown(seen: Seen) -> Entry | None:
         entry = by_location.get(seen.file.location)
-        return entry if entry and _starts_with(seen, entry) else None
+        return _start_of(seen, [entry]) if entry else None
 
     return _sift(pending, grown, changes.grown)
 
 
-def _starts_with(seen: Seen, entry: Entry) -> bool:
-    return entry.size < (seen.file.size or 0) and _digest(seen.file, entry.size) == entry.digest
+def _start_of(seen: Seen, entries: list[Entry]) -> Entry | None:
+    """The longest of these entries that the file starts with. It is read once, however many they are."""
+    shorter = {(entry.size, entry.digest): entry for entry in entries if entry.size < (seen.file.size or 0)}
+    sizes = sorted({size for size, _ in shorter})
+    try:
+        starts = list(zip(sizes, _digests(seen.file, sizes), strict=True)) if sizes else []
+    except InputError:  # it has just gone, which reading it will report
+        return None
+    return next((shorter[start] for start in reversed(starts) if start in shorter), None)
 
 
-def _digest(file: File, size: int) -> str:
-    digest = hashlib.sha256()
+def _digest(file: File) -> str:
+    return _digests(file, [file.size or 0])[0]
+
+
+def _digests(file: File, sizes: list[int]) -> list[str]:
+    """Of the file's first bytes, for each of these ascending sizes."""
+    digest, digests = hashlib.sha256(), []
     try:
         with file.open() as stream:
-            for start in range(0, size, 1 << 23):
-                digest.update(stream.read(min(1 << 23, size - start)))
+            for low, high in itertools.pairwise([0, *sizes]):
+                for start in range(low, high, _BLOCK):
+                    digest.update(stream.read(min(_BLOCK, high - start)))
+                digests.append(digest.hexdigest())
     except OSError as error:
         raise file.unreadable(error) from None
-    return digest.hexdigest()
-
-
-def _inode(file: File) -> str:
-    try:
-        return "" if file.filesystem else str(os.stat(file.location).st_ino)
-    except OSError as error:
-        raise file.unreadable(error) from None
+    return digests

@@ -17,7 +17,7 @@ from streammetrics.monitor.store import SUPERSEDED, Entry, Store
 from streammetrics.options import Reading, Spec
 from streammetrics.scan import Zone, empty_table, file_part, scan
 from streammetrics.sources.batch import Batch
-from streammetrics.sources.files import File
+from streammetrics.sources.files import COMPRESSED, File
 from streammetrics.sources.labels import Join
 from streammetrics.sources.rows import FILE_KEY, label_column
 from streammetrics.sources.source import Source
@@ -48,19 +48,21 @@ def take(jobs: list[Job], store: Store, spec: Spec, reading: Reading) -> None:
     for job in jobs:
         if not job.seen.still_holds():
             raise InputError(f"{job.seen.file.name} is still being written.")
+    for _, old, keep_old in jobs:
+        if old and keep_old:
+            store.retire(old, SUPERSEDED)
+        elif old:
+            store.delete(old)
     try:
         admit_zone(store, spec, table)
     except InputError as error:
         raise InputError(f"{files[0].name}: {error}") from None
 
-    version = labels_version(reading.labels.files) if reading.on else None
-    tables = {0: table} if keyed is spec else table.split(FILE_KEY)
-    for number, (seen, old, keep_old) in enumerate(jobs):
-        if old and keep_old:
-            store.amend(old._replace(status=SUPERSEDED))
-        elif old:
-            store.delete(old)
-        entry = seen.entry()._replace(part=parts.get(number), waiting_on=version if number in memory.waiting else None)
+    labels = reading.labels.files if reading.on else []
+    waiting = range(len(jobs)) if any(map(_may_be_cut_short, labels)) else memory.waiting
+    version, tables = labels_version(labels), {0: table} if keyed is spec else table.split(FILE_KEY)
+    for number, job in enumerate(jobs):
+        entry = job.seen.entry()._replace(part=parts.get(number), waiting_on=version if number in waiting else None)
         added = store.add(entry, State(spec, tables.get(number) or empty_table(spec)))
         if reading.on:
             store.move_blobs(_draft(number), added)
@@ -68,8 +70,19 @@ def take(jobs: list[Job], store: Store, spec: Spec, reading: Reading) -> None:
 
 def admit_zone(store: Store, spec: Spec, table: Table) -> None:
     zone = Zone(spec)
-    zone.name = store.setting("zone")
+    zone.name = None if store.is_empty else store.setting("zone")
     store.set("zone", zone.of(table.keys))
+
+
+def _may_be_cut_short(file: File) -> bool:
+    """Whether text ends inside a line, whose last number may yet get more digits."""
+    if not file.size or file.format in ("parquet", "arrow") or file.name.lower().endswith(COMPRESSED):
+        return False
+    try:
+        with file.open() as stream:
+            return stream.read_at(1, file.size - 1) not in b"\r\n\0"
+    except OSError:
+        return True
 
 
 def _draft(number: int) -> int:

@@ -1,6 +1,7 @@
 """One run of a monitor: find what has changed, then take it in, a committed step at a time."""
 
 import json
+import os
 import secrets
 import time
 from collections import deque
@@ -70,6 +71,13 @@ class Runner:
                     (self._run.replaced if job.old and not job.keep_old else self._run.added).append(job.seen.file.name)
         with Store.writing(self._path) as store:
             store.refresh_total()
+            if self._reading.on:
+                store.forget_old_labels()
+            if self._run.problems and store.is_empty:
+                self._run.notes.append(
+                    f"{self._path} holds no rows, but remembers its options. "
+                    "If one is wrong, give it again or delete the store."
+                )
             if not self._run.problems:
                 store.set("succeeded", time.time())
         return self._run
@@ -84,26 +92,30 @@ class Runner:
         files = list_files(paths, self._reading, self._run.notes, may_be_empty=True)
         if any(file.size is None for file in files):
             raise InputError("A monitor cannot read a pipe. In Python, pass batches to Monitor.update.")
-        version = None
+        version, others = None, {os.path.realpath(self._path) + suffix for suffix in ("", "-journal")}
         if self._reading.on:
             labels = list_files(self._reading.labels, self._reading, self._run.notes, may_be_empty=True)
             self._reading, version = replace(self._reading, labels=Source(labels)), labels_version(labels)
-            theirs = {label.location for label in labels}
-            files = [file for file in files if file.location not in theirs]
-        changes = find_changes(files, store)
+            others |= {label.location for label in labels}
+        changes = find_changes([file for file in files if file.location not in others], store)
         self._run.problems += changes.problems
         on_removed, on_rewritten = _answers(store, changes)
 
+        kept = changes.removed * (on_removed == "keep") + [e for _, e in changes.rewritten if on_rewritten == "add"]
+        if unlabelled := [entry.location for entry in kept if entry.waiting_on]:
+            self._run.notes.append(
+                f"Rows that still had no label cannot be scored now that they are gone from {listing(unlabelled, 3)}."
+            )
         for entry in changes.removed:
             if on_removed == "keep" and entry.part:
-                store.amend(entry._replace(status=REMOVED))
+                store.retire(entry, REMOVED)
             else:
                 store.delete(entry)
             self._run.removed.append(entry.location)
         jobs = [Job(seen) for seen in changes.new]
         jobs += [Job(seen, entry, on_rewritten == "add" and bool(entry.part)) for seen, entry in changes.rewritten]
         jobs += [
-            Job(Seen(file, entry.digest, entry.inode), entry)
+            Job(Seen(file, entry.digest), entry)
             for file, entry in changes.unchanged
             if entry.waiting_on not in (None, version)
         ]

@@ -6,6 +6,7 @@ import contextlib
 import json
 import os
 import sqlite3
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,7 +26,7 @@ _SCHEMA = (
     "CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
     """CREATE TABLE entries (
         id INTEGER PRIMARY KEY AUTOINCREMENT, status TEXT NOT NULL, location TEXT NOT NULL, size INTEGER NOT NULL,
-        modified INTEGER NOT NULL, inode TEXT NOT NULL, digest TEXT NOT NULL, part TEXT, waiting_on TEXT,
+        modified INTEGER NOT NULL, digest TEXT NOT NULL, part TEXT, waiting_on TEXT,
         in_total INTEGER NOT NULL DEFAULT 0)""",
     "CREATE INDEX entries_by_location ON entries (location)",
     "CREATE INDEX entries_by_total ON entries (in_total)",
@@ -37,6 +38,7 @@ _SCHEMA = (
 PRESENT, REMOVED, SUPERSEDED, STREAMED = "present", "removed", "superseded", "streamed"
 
 _WAIT_SECONDS = 30
+_LABELS_OUTLIVE_FILE = 30 * 86400 * 10**9  # nanoseconds, in case it comes back
 _LARGEST_BLOB = 1 << 28  # SQLite's limit is a gigabyte
 _TOTAL = 0  # the entry that owns the cached total
 # The newest entries stay out of the cached total, as those most likely to grow or get labels.
@@ -48,8 +50,7 @@ class Entry(NamedTuple):
     status: str
     location: str  # or a streamed part's name
     size: int = 0
-    modified: int = 0
-    inode: str = ""
+    modified: int = 0  # or when it went
     digest: str = ""
     part: str | None = None  # as JSON; None if the file has no rows
     waiting_on: str | None = None  # with unlabelled rows: the version of the labels that were tried
@@ -145,8 +146,17 @@ class Store:
         """Change what is known of a file, but not its state."""
         assignments = ", ".join(f"{name} = ?" for name in Entry._fields[1:])
         self._sql.execute(f"UPDATE entries SET {assignments} WHERE id = ?", (*entry[1:], entry.id))
-        if entry.status != PRESENT:  # it will not be read again
-            self._sql.execute("DELETE FROM blobs WHERE entry = ? AND kind = 'labels'", (entry.id,))
+
+    def retire(self, entry: Entry, status: str) -> None:
+        """Keep the rows of a file that has gone or been superseded."""
+        self.amend(entry._replace(status=status, modified=time.time_ns()))
+
+    def forget_old_labels(self) -> None:
+        old, since = "status != ? AND modified < ?", (PRESENT, time.time_ns() - _LABELS_OUTLIVE_FILE)
+        self._sql.execute(
+            f"DELETE FROM blobs WHERE kind = 'labels' AND entry IN (SELECT id FROM entries WHERE {old})", since
+        )
+        self._sql.execute(f"UPDATE entries SET waiting_on = NULL WHERE waiting_on IS NOT NULL AND {old}", since)
 
     def delete(self, entry: Entry) -> None:
         """Nothing is subtracted from a state, so a total that holds the entry is built again."""

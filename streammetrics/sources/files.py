@@ -9,6 +9,7 @@ import stat
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import Any
 from urllib.parse import unquote
 
@@ -19,7 +20,7 @@ from streammetrics.errors import InputError, counted, listing, reason, suggestio
 from streammetrics.options import Reading
 
 STDIN = "-"
-_COMPRESSED = (".gz", ".gzip", ".zst", ".zstd")
+COMPRESSED = (".gz", ".gzip", ".zst", ".zstd")
 _UNFINISHED = (".crc", ".tmp", ".temp", ".part", ".partial", ".crdownload", ".inprogress", "._copying_", "~")
 _FORMATS = {
     **dict.fromkeys((".parquet", ".parq", ".pq"), "parquet"),
@@ -113,9 +114,16 @@ def list_files(paths: Sequence[str], reading: Reading, notes: list[str], may_be_
     return list(files.values())
 
 
+def would_match(paths: Sequence[str], name: str) -> bool:
+    """Whether a file of this name, once written, would be read from these folders or patterns."""
+    location, sources = os.path.realpath(name), [os.path.realpath(path) for path in paths]
+    in_folder = _extension(name) in _FORMATS and any(location.startswith(source + os.sep) for source in sources)
+    return in_folder or any(PurePath(location).match(source) for source in sources)
+
+
 def _extension(name: str) -> str:
     stem, extension = os.path.splitext(name.lower())
-    return os.path.splitext(stem)[1] if extension in _COMPRESSED else extension
+    return os.path.splitext(stem)[1] if extension in COMPRESSED else extension
 
 
 def _hidden(names: Iterable[str]) -> bool:
@@ -140,6 +148,8 @@ def _local_files(path: str, may_be_empty: bool) -> Iterator[tuple[File, bool]]:
             (i for i, part in enumerate(parts) if glob.has_magic(part) and not os.path.isdir("/".join(parts[: i + 1]))),
             len(parts),
         )
+        if may_be_empty and not os.path.exists(start := "/".join(parts[:fixed]) or "."):
+            raise InputError(f"{start} does not exist.")  # a slip, or a lost mount, and not files that have gone
         pattern = "/".join([*map(glob.escape, parts[:fixed]), *parts[fixed:]])
         # What the pattern spells out, such as _pred*.csv, is wanted even if it looks hidden.
         matches = [
@@ -149,7 +159,7 @@ def _local_files(path: str, may_be_empty: bool) -> Iterator[tuple[File, bool]]:
         ]
     else:
         folder, name = os.path.split(path)
-        if may_be_empty and _extension(name) in _FORMATS:
+        if may_be_empty and _extension(name) in _FORMATS and os.path.isdir(folder or "."):
             return
         neighbours = os.listdir(folder or ".") if os.path.isdir(folder or ".") else []
         raise InputError(f"{path} does not exist.{suggestion(name, neighbours[:2000])}")

@@ -27,6 +27,7 @@ _CODECS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": igzip.open,
     b"\x28\xb5\x2f\xfd": lambda stream: pa.CompressedInputStream(stream, "zstd"),
 }
+_READ_ERRORS: tuple[Any, ...] = (*LIBRARY_ERRORS, EOFError, isal_zlib.error)
 _SIGNATURES = {b"PAR1": "parquet", b"ARROW1": "arrow", b"\xff\xff\xff\xff": "arrow"}
 _UNSUPPORTED = {
     b"PK\x03\x04": "a workbook or ZIP archive. Export the sheet as CSV, or unpack the archive",
@@ -94,7 +95,7 @@ def _read(
                     )
     except UnicodeError as error:
         raise InputError(f"{places[number]} is not in the `encoding` {reading.encoding}: {error}.") from None
-    except (*LIBRARY_ERRORS, EOFError, isal_zlib.error) as error:
+    except _READ_ERRORS as error:
         raise file.unreadable(error) from None
 
 

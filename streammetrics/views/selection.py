@@ -121,7 +121,8 @@ def select(spec: Spec, table: Table, view: View, grouping: Grouping) -> Selectio
 
 
 def as_times(key: pl.Series) -> pl.Series:
-    return key.cast(pl.Datetime("us")) if key.dtype == pl.Null else key
+    """A key with no values has no type of its own."""
+    return key if key.dtype == pl.Datetime else key.cast(pl.Null).cast(pl.Datetime("us"))
 
 
 def _where(table: Table, keep: pl.Series) -> Table:

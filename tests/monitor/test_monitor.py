@@ -201,3 +201,52 @@ def test_a_monitor_overwrites_no_input(cli, option):
     write("a.csv", 1)
     cli("monitor", "in", "--store", "m.db", option, "in/a.csv", status=2)
     assert Path("in/a.csv").read_text() == "y_true,y_pred\n0,1\n"
+
+
+def test_a_half_written_label_does_not_stay():
+    Path("in/a.csv").write_text("id,y_pred\n1,100\n2,250\n")
+    Path("labels.csv").write_text("id,y_true\n1,100\n2,2")
+    assert held(labels="labels.csv", on="id") == (2, 248)
+    Path("labels.csv").write_text("id,y_true\n1,100\n2,250\n")
+    assert held() == (2, 0)
+
+
+def test_a_kept_file_that_comes_back_has_its_labels_still():
+    Path("in/a.csv").write_text("id,y_pred\n1,1\n2,2\n")
+    Path("labels.csv").write_text("id,y_true\n1,0\n")
+    held(labels="labels.csv", on="id", on_removed="keep")
+    os.rename("in/a.csv", "a.csv")
+    assert "still had no label" in sm.Monitor("m.db").run("in").notes[0]
+    os.rename("a.csv", "in/a.csv")
+    Path("labels.csv").write_text("id,y_true\n2,0\n")
+    assert held() == (2, 3)
+
+
+def test_a_log_that_grew_and_was_copied_then_truncated_counts_once():
+    write("log.csv", 1)
+    held(on_rewritten="add")
+    write("log.csv", 2, mode="a")
+    shutil.copy("in/log.csv", "in/old.csv")
+    write("log.csv", 4)
+    assert held() == (3, 7)
+
+
+def test_a_zone_goes_with_the_rows_that_set_it():
+    for ending in ("", "Z\n"):
+        Path("in/a.csv").write_text(f"y_true,y_pred,ts\n1,2,2024-01-01T10:00:00{ending}")
+        assert held(time="ts") == (1, 1)
+
+
+def test_a_mistyped_pattern_drops_nothing():
+    write("a.csv", 1)
+    held("in/*.csv", on_removed="drop")
+    with pytest.raises(sm.InputError, match="inn"):
+        held("inn/*.csv")
+    assert sm.load("m.db").finalize()["n"] == 1
+
+
+def test_a_monitor_does_not_read_its_own_files(cli):
+    write("a.csv", 1)
+    assert "would be read" in cli("monitor", "in", "--store", "m.db", "-o", "in/out.csv", status=2).stderr
+    cli("monitor", "in/*", "--store", "in/m.db")
+    assert "monitor store" in cli("evaluate", "in/a.csv", "--save", "in/m.db", status=2).stderr

@@ -152,7 +152,16 @@ def test_rows_without_a_time_form_their_own_bucket():
     "view", [{}, {"last": "2d"}, {"window": "2d"}, {"since": "2024-01-01T00:00Z"}, {"every": "1w", "by": []}]
 )
 def test_an_empty_state_has_empty_views(view):
-    assert len(sm.Accumulator(by="a", time="ts", metrics=METRICS).finalize(**view)) == 0
+    result = sm.Accumulator(by="a", time="ts", metrics=METRICS).finalize(**view)
+    assert len(result) == 0
+    assert "ts" in repr(result)
+
+
+def test_a_view_with_no_times_in_it_still_prints():
+    beyond = daily({0: 1}).finalize(since="2025-01-01", every="1mo")
+    timeless = sm.Accumulator(time="ts").update({"ts": [None], "y_true": [0], "y_pred": [1]})
+    for result in (beyond, timeless.finalize(last="3d"), timeless.finalize(every="1w", window="2w")):
+        assert repr(result).startswith("ts")
 
 
 @pytest.mark.parametrize(
