@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -99,11 +100,14 @@ class Batch:
         if self.frame.height <= BATCH_ROWS:
             yield self
             return
-        for start in range(0, self.frame.height, BATCH_ROWS):
-            origin = (
-                self.origin + start if isinstance(self.origin, int) else self.positions()[start : start + BATCH_ROWS]
-            )
-            yield replace(self, frame=self.frame.slice(start, BATCH_ROWS), origin=origin)
+        # A slice across two of a column's chunks would be copied.
+        chunks = self.frame.to_series().chunk_lengths() if self.frame.width else []
+        chunks = chunks if 0 < len(chunks) * BATCH_ROWS <= 4 * self.frame.height else [self.frame.height]
+        for low, high in itertools.pairwise(itertools.accumulate(chunks, initial=0)):
+            for start in range(low, high, BATCH_ROWS):
+                end = min(start + BATCH_ROWS, high)
+                origin = self.origin + start if isinstance(self.origin, int) else self.positions()[start:end]
+                yield replace(self, frame=self.frame[start:end], origin=origin)
 
 
 def describe(places: Sequence[str], position: int) -> str:

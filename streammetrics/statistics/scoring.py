@@ -88,9 +88,11 @@ def _score(
     width: int,
     block: OutFloats2,
 ) -> bool:
+    was_complete = False
     for start in range(0, len(y), BLOCK):
         count = min(BLOCK, len(y) - start)
-        if not _load(y[start:], p[start:], w[start:], count, block):
+        wrong, complete = _load(y[start:], p[start:], w[start:], count, block)
+        if wrong:
             return False
         for extra in range(len(extras)):
             if not _load_extra(extras[extra, start:], count, block[W], block[FIRST_EXTRA + extra]):
@@ -98,10 +100,12 @@ def _score(
         for at in range(start + BLOCK, start + 2 * BLOCK, 8):
             prefetch(y, at)
             prefetch(p, at)
-        for i in range(len(steps)):
+        # The first step counts rows by status, which comes out the same for every complete block.
+        for i in range(complete and was_complete and count == BLOCK, len(steps)):
             step = steps[i]
             out, w_row, x_row = block[step[OUT_ROW]], block[step[W_ROW]], block[step[X_ROW]]
             call_at(step[ADDRESS], count, out, w_row, block[Y], block[P], x_row, float_from(step[PARAMETER_BITS]))
+        was_complete = complete
 
         keys = groups[start : start + count]
         changes = _changes(keys)
@@ -112,16 +116,16 @@ def _score(
         while low < count:
             high = _end_of_run(keys, low) if changes else count
             row = table[keys[low] if len(keys) else 0, offset : offset + width]
-            _reduce(block, terms, low, high, changes == 0, row)
+            _reduce(block, terms, low, high, changes == 0, complete and not len(w), row)
             low = high
     return True
 
 
 @inner
-def _reduce(block: Floats2, terms: Ints2, low: int, high: int, whole: bool, row: OutFloats) -> None:
+def _reduce(block: Floats2, terms: Ints2, low: int, high: int, whole: bool, ones: bool, row: OutFloats) -> None:
     """The fast path: add a run of rows that share a group."""
     first_at = len(row) - 2 * len(terms)
-    _add_run_moments(row, first_at > PREDICTION_MEAN, block[W, low:high], block[Y, low:high], block[P, low:high])
+    _add_run_moments(row, first_at > PREDICTION_MEAN, ones, block[W, low:high], block[Y, low:high], block[P, low:high])
     for term in range(len(terms)):
         values = block[terms[term, ROW]]
         if terms[term, KIND] == MAXIMUM:
@@ -177,9 +181,18 @@ def _settle(row: OutFloats) -> None:
 
 
 @inner
-def _load(y: Floats, p: Floats, w: Floats, count: int, block: OutFloats2) -> bool:
-    """Copy rows into the block, with harmless values in those that are not scored."""
+def _load(y: Floats, p: Floats, w: Floats, count: int, block: OutFloats2) -> tuple[bool, bool]:
+    """Copy rows into the block, with harmless values in those that are not scored.
+
+    Returns whether any holds a wrong value, and whether all are scored.
+    """
     ws, ys, ps, statuses = block[W], block[Y], block[P], block[STATUS]
+    odd = 0
+    for i in range(count):  # most blocks are plain copies
+        ws[i], ys[i], ps[i], statuses[i] = w[i] if len(w) else 1.0, y[i], p[i], SCORED
+        odd += 0 if (abs(ys[i]) + abs(ps[i]) + ws[i] < math.inf) & (ws[i] > 0) else 1
+    if not odd:
+        return False, True
     weighted = len(w) > 0
     wrong = False
     for i in range(count):
@@ -193,7 +206,7 @@ def _load(y: Floats, p: Floats, w: Floats, count: int, block: OutFloats2) -> boo
         ys[i] = truth if status == SCORED else 1.0
         ps[i] = prediction if status == SCORED else 1.0
         statuses[i] = status
-    return not wrong
+    return wrong, False
 
 
 @inner
@@ -224,14 +237,14 @@ def _end_of_run(keys: Ints, low: int) -> int:
 
 
 @inner
-def _add_run_moments(row: OutFloats, joint: bool, w: Floats, y: Floats, p: Floats) -> None:
+def _add_run_moments(row: OutFloats, joint: bool, ones: bool, w: Floats, y: Floats, p: Floats) -> None:
     """Two passes around the heaviest row, which cannot lie far from the mean unless the spread is wide."""
-    heaviest, pivot = _largest(w), 0
+    heaviest, pivot = 1.0 if ones else _largest(w), 0
     if heaviest == 0:
         return
     while w[pivot] != heaviest:
         pivot += 1
-    weight = _total(w)
+    weight = float(len(w)) if ones else _total(w)
     y_offset = _deviations(w, y, y[pivot]) / weight
     p_offset = _deviations(w, p, p[pivot]) / weight if joint else 0.0
     add_centre(row, joint, weight, y[pivot], y_offset, p[pivot], p_offset)
