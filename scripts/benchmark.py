@@ -1,6 +1,6 @@
 """Time streammetrics beside its peers on generated data, and check that their answers agree.
 
-    python scripts/benchmark.py                     everything: about 40 minutes and 30 GB of disk
+    python scripts/benchmark.py                     everything: about 45 minutes and 45 GB of disk
     python scripts/benchmark.py whole csv           only these workloads (--list names them)
     python scripts/benchmark.py --rows 1e6          a quick look
 

@@ -4,7 +4,7 @@ import contextlib
 import datetime as dt
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from streammetrics.errors import InputError
 from streammetrics.sources.arrays import as_array
-from streammetrics.sources.batch import Request
+from streammetrics.sources.batch import SMALL_ROWS, Request
 
 
 def from_arrow(table: Any, columns: dict[str, int]) -> pl.DataFrame:
@@ -20,7 +20,9 @@ def from_arrow(table: Any, columns: dict[str, int]) -> pl.DataFrame:
     for i, field in enumerate(table.schema):
         if has_odd_offset(field.type):
             table = table.set_column(i, field.name, table.column(i).cast(pa.timestamp(field.type.unit, "UTC")))
-    return pl.DataFrame(table)
+    if table.num_rows < SMALL_ROWS or isinstance(table, pa.RecordBatch):
+        return pl.DataFrame(table)
+    return cast(pl.DataFrame, pl.from_arrow(table, rechunk=False))  # a scoring thread joins chunks, if need be
 
 
 def has_odd_offset(kind: Any) -> bool:
@@ -103,6 +105,8 @@ def from_pandas(frame: Any, request: Request, place: str) -> pl.DataFrame:
 
 
 def _from_pandas_column(name: str, column: Any) -> pl.Series:
+    if column.dtype == np.float64:  # NaN is missing to us too, so no mask is needed
+        return pl.Series(name, column.to_numpy())
     if column.dtype.name.startswith("period"):  # in Arrow, a bare count of periods
         column = column.array.to_timestamp()
     # Arrow, too, would force objects of several types into one.
