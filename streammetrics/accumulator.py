@@ -52,9 +52,8 @@ class Accumulator:
         if source is None:
             arrays = Arrays(y_true, y_pred, weight)
             spec = arrays.spec(spec, may_adapt=not self._parts)
-            if (
-                table := arrays.quick_table(spec, self._layout) if not options and spec is self._spec else None
-            ) is not None:
+            plain = not options and spec is self._spec
+            if plain and (table := arrays.quick_table(spec, self._layout)):
                 self._commit(spec, table, self._anonymous() if arrays.rows else ())
                 return self
             source = arrays.source(spec)

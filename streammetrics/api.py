@@ -44,16 +44,13 @@ def load(path: storage.Location, *, storage_options: Mapping[str, Any] | None = 
 
 
 def require_scored_rows(held: State) -> None:
-    n, weightless, no_truth, no_prediction = (
-        held.table.statistic(term.name).sum(axis=0).max()
-        for term in (terms.weighted_rows, terms.weightless_rows, terms.missing_true, terms.missing_pred)
+    if held.table.rows_scored().any():
+        return
+    no_truth, no_prediction = (
+        held.table.statistic(term.name).sum(axis=0).max() for term in (terms.missing_true, terms.missing_pred)
     )
-    if not n + weightless:
-        cause = (
-            f"{no_truth:,.0f} have no truth and {no_prediction:,.0f} no prediction"
-            if no_truth + no_prediction
-            else "`where` leaves none"
-            if held.parts
-            else "the input has none"
-        )
-        raise InputError(f"No row was scored: {cause}.")
+    if no_truth + no_prediction:
+        cause = f"{no_truth:,.0f} have no truth and {no_prediction:,.0f} no prediction"
+    else:
+        cause = "`where` leaves none" if held.parts else "the input has none"
+    raise InputError(f"No row was scored: {cause}.")

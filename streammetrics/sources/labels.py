@@ -14,7 +14,7 @@ from streammetrics.keys import as_text, canonical, is_text, stack
 from streammetrics.options import Reading
 from streammetrics.parallel import ordered_map, thread_count
 from streammetrics.sources.batch import BATCH_ROWS, Batch, Request, coalesce, describe
-from streammetrics.sources.numbers import floats
+from streammetrics.sources.numbers import INFINITE, floats
 from streammetrics.sources.rows import Recipe, key_column, label_column
 from streammetrics.sources.spill import PARTITIONS, Spill
 
@@ -116,7 +116,7 @@ class Join:
                 values = [pl.Series(label_column(name), floats(batch, name)) for name in truths]
                 for name, column in zip(truths, values, strict=True):
                     if len(infinite := column.is_infinite().arg_true()):
-                        raise batch.fault(infinite[0], name, "is infinite. Correct it, or make it a missing value.")
+                        raise batch.fault(infinite[0], name, INFINITE)
                 keyed = self._keyed(batch, keys, self._borrowed)
                 yield replace(keyed, frame=keyed.frame.hstack(values))
         except InputError as error:

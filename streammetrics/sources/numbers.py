@@ -10,6 +10,7 @@ from streammetrics.errors import InputError
 from streammetrics.keys import is_text
 from streammetrics.sources.batch import Batch
 
+INFINITE = "is infinite. Correct it, or make it a missing value."
 MISSING = ["", "na", "n/a", "nan", "null", "none", "#n/a", "<na>"]
 
 

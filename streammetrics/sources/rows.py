@@ -10,7 +10,7 @@ from streammetrics.errors import InputError, OptionError
 from streammetrics.keys import canonical
 from streammetrics.options import Reading, Spec
 from streammetrics.sources.batch import Batch, Request
-from streammetrics.sources.numbers import floats
+from streammetrics.sources.numbers import INFINITE, floats
 from streammetrics.sources.sql import Expression
 from streammetrics.sources.times import Clock, time_column
 
@@ -94,7 +94,7 @@ class Recipe:
         batch, numbers = rows.batch, rows.numbers
         for name, values in numbers.items():
             if (infinite := np.isinf(values)).any():
-                return batch.fault(int(infinite.argmax()), name, "is infinite. Correct it, or make it a missing value.")
+                return batch.fault(int(infinite.argmax()), name, INFINITE)
         assert self._spec.weight
         weights = numbers[self._spec.weight]
         truths = [numbers[self.truths[i % len(self.truths)]] for i in range(len(self._spec.y_pred))]

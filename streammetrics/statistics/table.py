@@ -13,6 +13,7 @@ from streammetrics import keys as key_rules
 from streammetrics.budget import VARIABLE, WORKING_COPIES, memory_budget
 from streammetrics.compiling import Floats2, Ints
 from streammetrics.errors import MemoryLimitError
+from streammetrics.statistics import terms
 from streammetrics.statistics.bins import NO_BINS, BinCounter, Bins
 from streammetrics.statistics.combining import cut_into_blocks, fold
 from streammetrics.statistics.groups import Grouper
@@ -52,6 +53,10 @@ class Table:
         """One statistic's value, by group and pair."""
         at, width = 2 * self.layout.names.index(name), self.layout.width
         return self.values[:, at::width] + self.values[:, at + 1 :: width]
+
+    def rows_scored(self) -> Floats2:
+        """The output's n, by group and pair. Rows of weight zero count."""
+        return self.statistic(terms.weighted_rows.name) + self.statistic(terms.weightless_rows.name)
 
     def rekeyed(self, keys: pl.DataFrame) -> Table:
         """Give each row a new key, and combine the rows that then share one."""

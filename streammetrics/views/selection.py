@@ -12,7 +12,6 @@ from streammetrics.errors import OptionError, suggestion
 from streammetrics.keys import frame_of, sort_order
 from streammetrics.options import Spec, View
 from streammetrics.spans import Span
-from streammetrics.statistics import terms
 from streammetrics.statistics.table import Table, group
 
 # A time without a zone may have been written on a clock this far ahead of UTC.
@@ -152,7 +151,7 @@ def _edge(instant: dt.datetime, times: pl.Series, every: Span, option: str) -> p
 
 def _newest(table: Table, times: pl.Series) -> pl.Series:
     now = dt.datetime.now(dt.UTC) + (dt.timedelta() if zone_of(times) else _FARTHEST_EAST)
-    scored = (table.statistic(terms.weighted_rows.name) + table.statistic(terms.weightless_rows.name)).sum(axis=1) > 0
+    scored = table.rows_scored().sum(axis=1) > 0
     ticks = times.to_physical()
     return pl.Series([ticks.filter(pl.Series(scored) & (ticks <= now.timestamp() * 1e6)).max()], dtype=pl.Int64).cast(
         times.dtype
