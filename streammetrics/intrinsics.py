@@ -8,7 +8,10 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+LANES = 8  # floats in a vector, which LLVM splits where the processor's are shorter
+
 _WORD, _INT, _BYTE = ir.IntType(64), ir.IntType(32), ir.IntType(8)
+_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 
 
 def _operation(result: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -63,6 +66,43 @@ def matches(builder: Any, data: Any, offset: Any, byte: Any) -> Any:
     first = builder.insert_element(vector(None), builder.trunc(byte, _BYTE), _INT(0))
     repeated = builder.shuffle_vector(first, first, ir.VectorType(_INT, 64)(None))
     return builder.bitcast(builder.icmp_unsigned("==", block, repeated), _WORD)
+
+
+@_operation(types.CPointer(types.float64))
+def address_of(builder: Any, floats: Any, offset: Any) -> Any:
+    """A pointer to the float at a flat offset. Unlike a slice, it costs no test of its bounds."""
+    return builder.gep(floats, [offset])
+
+
+@_operation(types.int64)
+def add_lanes(builder: Any, target: Any, at: Any, values: Any, start: Any) -> Any:
+    """target[at : at + LANES] += values[start : start + LANES]"""
+    place = _vector_at(builder, target, at)
+    total = builder.fadd(builder.load(place, align=8), builder.load(_vector_at(builder, values, start), align=8))
+    builder.store(total, place, align=8)
+    return at
+
+
+@_operation(types.int64)
+def transpose(builder: Any, matrix: Any, stride: Any, rows: Any, first: Any, column: Any, out: Any, at: Any) -> Any:
+    """Write the square matrix[rows[first:], column:], of side LANES, to out[at:] column by column."""
+    vectors = []
+    for i in range(LANES):
+        row = builder.load(builder.gep(rows, [builder.add(first, _WORD(i))]))
+        vectors.append(
+            builder.load(_vector_at(builder, matrix, builder.add(builder.mul(row, stride), column)), align=8)
+        )
+    half = LANES // 2
+    zips = [ir.VectorType(_INT, LANES)([start + i // 2 + i % 2 * LANES for i in range(LANES)]) for start in (0, half)]
+    for _ in range(half.bit_length()):  # three perfect shuffles of eight rows
+        vectors = [builder.shuffle_vector(vectors[i], vectors[i + half], mask) for i in range(half) for mask in zips]
+    for i, vector in enumerate(vectors):
+        builder.store(vector, _vector_at(builder, out, builder.add(at, _WORD(i * LANES))), align=8)
+    return at
+
+
+def _vector_at(builder: Any, floats: Any, offset: Any) -> Any:
+    return builder.bitcast(builder.gep(floats, [offset]), _VECTOR.as_pointer())
 
 
 @_operation(types.float64)

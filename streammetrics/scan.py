@@ -25,7 +25,7 @@ from streammetrics.sources.labels import Join, Matches
 from streammetrics.sources.rows import FILE_KEY, Recipe, Rows
 from streammetrics.sources.source import Source
 from streammetrics.statistics.scoring import NO_EXTRAS, NO_WEIGHTS
-from streammetrics.statistics.table import Pile, Table
+from streammetrics.statistics.table import Pile, Table, combine
 from streammetrics.statistics.tally import Pair, Tally
 from streammetrics.statistics.worst import WorstRow, challengers, worst_of
 
@@ -139,8 +139,11 @@ class _Scorer:
             self._retire(thread)
 
     def table(self) -> Table:
-        for thread in list(self._tallies):
-            self._retire(thread)
+        tallies = [self._tallies.popitem()[1][1] for _ in range(len(self._tallies))]
+        tables = list(ordered_map(Tally.table, tallies, self.threads))
+        del tallies
+        if tables:
+            self._done.add(combine(tables) if len(tables) > 1 else tables[0])
         table = self._done.loose_total()
         return replace(table, worst=self._worst) if self._worst else table
 

@@ -71,13 +71,13 @@ def stream(
     """Run a lazy plan batch by batch. The only caller of Polars' unstable `collect_batches`."""
     schema = plan.collect_schema()
     names, text = schema.names(), pl.Categorical(pl.Categories.random())
-    columns = []
+    columns, casts = [], False
     for name, i in request.resolve(names, place).items():
         # Inside the plan, the cast works on Parquet's dictionaries and not on every row.
         categorize = name in request.keys and schema[names[i]] == pl.String
-        rows = rows or (BATCH_ROWS // 2 if categorize else None)  # the cast would cut batches small
         columns.append((pl.nth(i).cast(text) if categorize else pl.nth(i)).alias(name))
-    with _bounded_read_ahead(min(threads, 4)):
+        casts |= categorize
+    with _bounded_read_ahead(min(threads, 4)), _large_batches(casts):
         batches = iter(plan.select(columns).collect_batches(chunk_size=rows, engine="streaming"))
         first = next(batches, None)
     if first is not None:
@@ -96,6 +96,19 @@ def _bounded_read_ahead(depth: int) -> Iterator[None]:
     finally:
         for name in ours:
             os.environ.pop(name, None)
+
+
+@contextlib.contextmanager
+def _large_batches(wanted: bool) -> Iterator[None]:
+    """A cast makes Polars cut row groups into batches of 100,000 rows, unless it is told another size."""
+    ours = wanted and "POLARS_IDEAL_MORSEL_SIZE" not in os.environ
+    try:
+        if ours:
+            pl.Config.set_streaming_chunk_size(2 * BATCH_ROWS)
+        yield
+    finally:
+        if ours:
+            pl.Config.set_streaming_chunk_size(None)
 
 
 def arrow_frames(batches: Iterable[Any], columns: dict[str, int]) -> Iterator[pl.DataFrame]:

@@ -28,6 +28,7 @@ _SKETCH, _RESIDUAL, _JOINT_TRUTH, _JOINT_ERROR = 45, 46, 47, 49
 _BIN_BITS = 32
 _BIN_MASK = (1 << _BIN_BITS) - 1
 _RECENT = 1 << 17
+_STRIP = 512
 HISTOGRAM_GRIDS = (Grid.RESIDUAL, Grid.JOINT)
 
 
@@ -99,10 +100,9 @@ class BinCounter:
     def count(self, grid: Grid, y: Floats, p: Floats, w: Floats, groups: Ints, stride: int, first: int) -> None:
         """Add rows. A row's owner is `first`, plus `stride` for each step in its group number."""
         cells, weights = np.empty(len(y), dtype=np.int64), np.empty(len(y))
-        _bin_rows(int(grid), y, p, w, groups, stride, first, cells, weights)
         if len(y) >= _RECENT // 8 and not len(self._recent):
             self._recent = np.zeros(2 * _RECENT)
-        left = _absorb(cells, weights, self._recent) if len(self._recent) else len(y)
+        left = _count(int(grid), y, p, w, groups, stride, first, self._recent, cells, weights)
         self.add(Bins(cells[:left], weights[:left]))
 
     def add(self, bins: Bins) -> None:
@@ -128,7 +128,7 @@ def _middles(bins: Ints, dropped: int) -> Floats:
 
 
 @kernel
-def _bin_rows(
+def _count(
     grid: int,
     y: Floats,
     p: Floats,
@@ -136,10 +136,25 @@ def _bin_rows(
     groups: Ints,
     stride: int,
     first: int,
+    cache: OutFloats,
     cells: OutInts,
     weights: OutFloats,
-) -> None:
-    for i in range(len(y)):
+) -> int:
+    """Add rows to the cache, if there is one. Returns how many `cells` and `weights` it leaves to be hashed."""
+    left = 0
+    for low in range(0, len(y), _STRIP):
+        count = min(_STRIP, len(y) - low)
+        own_cells, own_weights, own_groups = cells[left : left + count], weights[left : left + count], groups[low:]
+        _bin_rows(grid, y[low:], p[low:], w[low:], own_cells, own_weights)
+        for i in range(count):
+            own_cells[i] |= (first + (own_groups[i] * stride if len(groups) else 0)) << _BIN_BITS
+        left += _absorb(own_cells, own_weights, cache) if len(cache) else count
+    return left
+
+
+@inner
+def _bin_rows(grid: int, y: Floats, p: Floats, w: Floats, cells: OutInts, weights: OutFloats) -> None:
+    for i in range(len(cells)):
         error = p[i] - y[i]
         weight = w[i] if len(w) else 1.0
         weights[i] = 0.0 if math.isnan(error) else weight
@@ -149,8 +164,6 @@ def _bin_rows(
             cells[i] = _bin(error, _RESIDUAL)
         else:
             cells[i] = _bin(y[i], _JOINT_TRUTH) << (64 - _JOINT_ERROR) | _bin(error, _JOINT_ERROR)
-    for i in range(len(y)):
-        cells[i] |= (first + (groups[i] * stride if len(groups) else 0)) << _BIN_BITS
 
 
 @inner
@@ -159,7 +172,7 @@ def _bin(value: float, dropped: int) -> int:
     return int(bits_of(value + 0.0) >> dropped) & ((1 << (64 - dropped)) - 1)
 
 
-@kernel
+@inner
 def _absorb(cells: OutInts, weights: OutFloats, cache: OutFloats) -> int:
     """Add rows to the cache. What they push out of it moves to the front of their arrays; returns how many."""
     pushed_out = 0

@@ -6,6 +6,7 @@ Scans, merges, roll-ups and windows all end here. Nothing is ever subtracted fro
 import numpy as np
 
 from streammetrics.compiling import Floats, Floats2, Ints, OutFloats, OutFloats2, OutInts, inner, kernel
+from streammetrics.intrinsics import LANES, prefetch
 from streammetrics.statistics.layout import (
     JOINT_SPREAD,
     PREDICTION_MEAN,
@@ -17,6 +18,7 @@ from streammetrics.statistics.layout import (
 from streammetrics.statistics.terms import Kind
 
 MAXIMUM = int(Kind.MAXIMUM)
+_AHEAD = 4  # rows by which fetching leads folding
 
 
 @inner
@@ -28,14 +30,6 @@ def add(row: OutFloats, at: int, value: float) -> None:
     taken = total - old
     row[high] = total
     row[low] += (old - (total - taken)) + (value - taken)
-
-
-@inner
-def add_term(row: OutFloats, at: int, kind: int, value: float) -> None:
-    if kind == MAXIMUM:
-        row[at] = max(row[at], value)
-    else:
-        add(row, at, value)
 
 
 @inner
@@ -78,16 +72,19 @@ def _add_pair(row: OutFloats, other: Floats, kinds: Ints) -> None:
     weight = other[WEIGHT] + other[WEIGHT + 1]
     add_centre(row, joint, weight, other[TRUTH_MEAN], other[TRUTH_MEAN + 1], other[p], other[p + 1])
     for at in range(TRUTH_SPREAD, len(row), 2):
-        if at >= first or at != PREDICTION_MEAN:
-            kind = kinds[(at - first) // 2] if at >= first else 0
-            add_term(row, at, kind, other[at])
-            add_term(row, at, kind, other[at + 1])
+        if at >= first and kinds[(at - first) // 2] == MAXIMUM:
+            row[at] = max(row[at], other[at])
+        elif at >= first or at != PREDICTION_MEAN:
+            add(row, at, other[at])
+            add(row, at, other[at + 1])
 
 
 @kernel
 def fold(rows: Floats2, sources: Ints, targets: Ints, kinds: Ints, width: int, out: OutFloats2) -> None:
     """Combine rows[sources[i]] into out[targets[i]], in order. `rows` may be `out` itself."""
     for i in range(len(sources)):
+        for at in range(0, out.shape[1], LANES):
+            prefetch(out, targets[min(i + _AHEAD, len(targets) - 1)] * out.shape[1] + at)
         for at in range(0, out.shape[1], width):
             _add_pair(out[targets[i], at : at + width], rows[sources[i], at : at + width], kinds)
 

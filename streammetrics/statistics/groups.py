@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from streammetrics.compiling import Ints
 from streammetrics.statistics.index import Index
@@ -31,7 +32,8 @@ class Grouper:
         keys = [key if _fits_word(key.dtype) else self._categorize(key) for key in keys]
         self._samples = self._samples or [key.clear() for key in keys]
         words = [_words(key) for key in keys]
-        return self.index.number(words[0][None] if len(words) == 1 else np.stack(words))
+        alone = len(words) == 1 and words[0].dtype == np.int64
+        return self.index.number(np.ascontiguousarray(words[0])[None] if alone else np.stack(words, dtype=np.int64))
 
     def keys(self) -> pl.DataFrame:
         """The distinct keys, in the order of their numbers."""
@@ -42,7 +44,7 @@ class Grouper:
         return key.cast(pl.String).cast(self._text)
 
 
-def _words(key: pl.Series) -> Ints:
+def _words(key: pl.Series) -> NDArray[np.integer]:
     physical = key if key.dtype == pl.Int64 else key.to_physical()
     if physical.dtype.is_float():
         physical = physical.cast(pl.Float64)
@@ -50,7 +52,7 @@ def _words(key: pl.Series) -> Ints:
         physical = physical.reinterpret(dtype=pl.Int64)
     if physical.has_nulls():
         physical = physical.cast(pl.Int64).fill_null(_NULL)
-    return np.ascontiguousarray(physical.to_numpy(), dtype=np.int64)
+    return physical.to_numpy()
 
 
 def _values(words: Ints, sample: pl.Series) -> pl.Series:

@@ -5,13 +5,15 @@ usually come together share a loop, in which the cheap ones hide behind the loga
 """
 
 import functools
+import math
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from streammetrics.compiling import Ints2, Pointer, compiled, inner, reordering
+from streammetrics.compiling import Ints, Ints2, Pointer, compiled, inner, reordering
+from streammetrics.intrinsics import LANES
 from streammetrics.statistics import terms as t
 from streammetrics.statistics.layout import Layout
 from streammetrics.statistics.terms import Formula, Term
@@ -21,12 +23,13 @@ BLOCK = 512
 TOTAL = BLOCK  # where, after a term's values, their sum goes
 STRIDE = BLOCK + 8  # keeps the rows of a block on cache lines, and out of each other's cache sets
 
-# The rows of a block: these four, then the extra input columns, then one for each term.
+# The rows of a block: these four, the extra input columns, one for each term, and spare ones.
 W, Y, P, STATUS, FIRST_EXTRA = range(5)
 
 # The columns of a program's steps, and of its terms.
 ADDRESS, OUT_ROW, W_ROW, X_ROW, PARAMETER_BITS = range(5)
-KIND, ROW = range(2)
+KIND, ROW, LANE = range(3)
+NO_LANE = -1
 
 _BUNDLES = (
     (t.weighted_rows, t.weightless_rows, t.missing_true, t.missing_pred),
@@ -40,7 +43,9 @@ _BUNDLES = (
 class Program(NamedTuple):
     steps: Ints2
     terms: Ints2  # in the layout's order
+    lanes: Ints  # the block's row for each lane of the vectors that scattered rows are added in
     block_rows: int
+    pending_width: int
 
 
 @functools.lru_cache(maxsize=256)
@@ -55,8 +60,17 @@ def program_for(layout: Layout) -> Program:
         for loop in loops
         for first, address in [(loop[0], _address(tuple(term.formula for term in loop)))]
     ]
-    places = [(term.kind, rows[term]) for term in layout.terms]
-    return Program(np.array(steps, dtype=np.int64), np.array(places, dtype=np.int64), FIRST_EXTRA + len(sources))
+    # Other counts are mostly zero, and exact without compensation.
+    summed = [term for term in layout.terms if term.kind == t.Kind.SUM or term == t.weighted_rows]
+    places = [(term.kind, rows[term], summed.index(term) if term in summed else NO_LANE) for term in layout.terms]
+    lanes = [rows[term] for term in summed] + [W] * (-len(summed) % LANES)
+    block_rows = FIRST_EXTRA + len(sources) + math.ceil(len(lanes) * LANES / STRIDE)
+    pending_width = len(lanes) + LANES * (2 if layout.joint else 1)
+    return Program(_ints(steps), _ints(places), _ints(lanes), block_rows, pending_width)
+
+
+def _ints(values: Sequence[Any]) -> Ints:
+    return np.array(values, dtype=np.int64)
 
 
 @functools.cache

@@ -18,13 +18,15 @@ from streammetrics.compiling import (
     reordering,
 )
 from streammetrics.intrinsics import bits_of, call_at, float_from, prefetch
-from streammetrics.statistics.combining import MAXIMUM, add, add_centre, add_term
-from streammetrics.statistics.layout import JOINT_SPREAD, PREDICTION_MEAN, PREDICTION_SPREAD, TRUTH_SPREAD, Layout
+from streammetrics.statistics.combining import MAXIMUM, add, add_centre
+from streammetrics.statistics.layout import JOINT_SPREAD, PREDICTION_MEAN, PREDICTION_SPREAD, TRUTH_SPREAD
 from streammetrics.statistics.program import (
     ADDRESS,
     BLOCK,
     FIRST_EXTRA,
     KIND,
+    LANE,
+    NO_LANE,
     OUT_ROW,
     PARAMETER_BITS,
     ROW,
@@ -34,16 +36,14 @@ from streammetrics.statistics.program import (
     W_ROW,
     X_ROW,
     P,
+    Program,
     W,
     Y,
-    program_for,
 )
-from streammetrics.statistics.terms import NO_PREDICTION, NO_TRUTH, SCORED, WEIGHTLESS, Kind
+from streammetrics.statistics.scattering import scatter
+from streammetrics.statistics.terms import NO_PREDICTION, NO_TRUTH, SCORED, WEIGHTLESS
 
 _SHORTEST_RUN = 12  # equal keys that are worth reducing together
-_COUNT = int(Kind.COUNT)
-_STRIP = 32
-_CACHED_FLOATS = 1 << 15
 
 NO_WEIGHTS = np.empty(0)
 NO_EXTRAS = np.empty((0, 0))
@@ -51,15 +51,21 @@ ONE_GROUP = np.empty(0, dtype=np.int64)
 
 
 def score(
-    layout: Layout, y: Floats, p: Floats, w: Floats, extras: Floats2, groups: Ints, table: OutFloats2, pair: int
+    program: Program,
+    y: Floats,
+    p: Floats,
+    w: Floats,
+    extras: Floats2,
+    groups: Ints,
+    pending: OutFloats2,
+    table: OutFloats2,
 ) -> bool:
-    """Add rows to one pair's share of `table`, which has a row for each group.
+    """Add one pair's rows to `pending` and `table`, which have a row for each group.
 
     Returns False if a row holds a wrong value; the table is then spoilt.
     """
-    steps, terms, block_rows = program_for(layout)
-    block = _block(threading.get_ident(), block_rows)
-    return _score(y, p, w, extras, groups, steps, terms, table, pair * layout.width, layout.width, block)
+    block = _block(threading.get_ident(), program.block_rows)
+    return _score(y, p, w, extras, groups, program.steps, program.terms, program.lanes, pending, table, block)
 
 
 def aligned_zeros(rows: int, width: int) -> OutFloats2:
@@ -83,9 +89,9 @@ def _score(
     groups: Ints,
     steps: Ints2,
     terms: Ints2,
+    lanes: Ints,
+    pending: OutFloats2,
     table: OutFloats2,
-    offset: int,
-    width: int,
     block: OutFloats2,
 ) -> bool:
     was_complete = False
@@ -110,12 +116,12 @@ def _score(
         keys = groups[start : start + count]
         changes = _changes(keys)
         if changes * _SHORTEST_RUN > count:
-            _scatter(block, terms, groups[start:], count, table, offset, width)
+            scatter(block, terms, lanes, groups[start:], count, pending, table)
             continue
         low = 0
         while low < count:
             high = _end_of_run(keys, low) if changes else count
-            row = table[keys[low] if len(keys) else 0, offset : offset + width]
+            row = table[keys[low] if len(keys) else 0]
             _reduce(block, terms, low, high, changes == 0, complete and not len(w), row)
             low = high
     return True
@@ -127,57 +133,11 @@ def _reduce(block: Floats2, terms: Ints2, low: int, high: int, whole: bool, ones
     first_at = len(row) - 2 * len(terms)
     _add_run_moments(row, first_at > PREDICTION_MEAN, ones, block[W, low:high], block[Y, low:high], block[P, low:high])
     for term in range(len(terms)):
-        values = block[terms[term, ROW]]
+        values, at = block[terms[term, ROW]], first_at + 2 * term
         if terms[term, KIND] == MAXIMUM:
-            add_term(row, first_at + 2 * term, MAXIMUM, _largest(values[low:high]))
-        elif _in_use(block, terms, term):
-            add(row, first_at + 2 * term, values[TOTAL] if whole else _total(values[low:high]))
-
-
-@inner
-def _scatter(block: Floats2, terms: Ints2, keys: Ints, count: int, table: OutFloats2, offset: int, width: int) -> None:
-    """Add rows one by one, in strips whose groups stay in the cache from one term to the next.
-
-    Terms are summed plainly in each statistic's second float, and settled into the first once a
-    group has gathered a block's worth of rows.
-    """
-    first_at = width - 2 * len(terms)
-    joint = first_at > PREDICTION_MEAN
-    used = first_at
-    for term in range(len(terms)):
-        used = first_at + 2 * term + 2 if _in_use(block, terms, term) else used
-    for low in range(0, count, _STRIP):
-        strip, ahead = keys[low : min(low + _STRIP, count)], keys[low + _STRIP :]
-        w, y, p = block[W, low:], block[Y, low:], block[P, low:]
-        for i in range(len(strip)):
-            if i < len(ahead) and table.size > _CACHED_FLOATS:
-                for at in range(offset, offset + used, 8):
-                    prefetch(table, ahead[i] * table.shape[1] + at)
-            row = table[np.uint64(strip[i])]
-            if row[np.uint64(offset + first_at + 1)] >= BLOCK:  # the first term counts rows
-                _settle(row[offset + first_at : offset + width])
-            add_centre(row[np.uint64(offset) :], joint, w[i], y[i], 0.0, p[i], 0.0)
-        for term in range(len(terms)):
-            values, place = block[terms[term, ROW], low:], np.uint64(offset + first_at + 2 * term)
-            if terms[term, KIND] == MAXIMUM:
-                for i in range(len(strip)):
-                    table[np.uint64(strip[i]), place] = max(table[np.uint64(strip[i]), place], values[i])
-            elif _in_use(block, terms, term):
-                for i in range(len(strip)):
-                    table[np.uint64(strip[i]), place + np.uint64(1)] += values[i]
-
-
-@inner
-def _in_use(block: Floats2, terms: Ints2, term: int) -> bool:
-    """Most counts are zero for a whole block."""
-    return bool(block[terms[term, ROW], TOTAL] != 0 or terms[term, KIND] != _COUNT)
-
-
-@inner
-def _settle(row: OutFloats) -> None:
-    for at in range(0, len(row), 2):
-        pending, row[at + 1] = row[at + 1], 0.0
-        add(row, at, pending)
+            row[at] = max(row[at], _largest(values[low:high]))
+        elif values[TOTAL] or terms[term, LANE] != NO_LANE:
+            add(row, at, values[TOTAL] if whole else _total(values[low:high]))
 
 
 @inner

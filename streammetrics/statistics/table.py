@@ -136,15 +136,20 @@ def combine(tables: Sequence[Table]) -> Table:
         return first
     tables = [first, *rest]
     targets, keys = group([table.keys for table in tables])
+    if not rest and keys.height == len(first.values):
+        return replace(first, keys=keys, distinct=True)
     values = np.zeros((keys.height, first.values.shape[1]))
     if not first.keys.width and not first.layout.sketch and not first.layout.histograms:
         # Many tiny tables, as from a training loop, are cheaper to fold in one call.
         first._fold(np.concatenate([table.values for table in tables]), np.arange(len(targets)), targets, values)
         return Table(first.layout, keys, values)
     sketch, histograms = BinCounter(), BinCounter()
-    for table in tables:
+    for number, table in enumerate(tables):
         own, targets = targets[: len(table.values)], targets[len(table.values) :]
-        table._fold(table.values, np.arange(len(own)), own, values)
+        if not number and own[-1] == len(own) - 1:  # its rows keep their places
+            values[: len(own)] = table.values
+        else:
+            table._fold(table.values, np.arange(len(own)), own, values)
         sketch.add(table._sketch_at(own))
         histograms.add(table.histograms)
     worst = worst_of(row for table in tables for row in table.worst)
@@ -152,7 +157,7 @@ def combine(tables: Sequence[Table]) -> Table:
 
 
 def group(frames: Sequence[pl.DataFrame]) -> tuple[Ints, pl.DataFrame]:
-    """The group number of each row of these keys, end to end, and the distinct keys."""
+    """The group number of each row of these keys, end to end, and the distinct keys in order of appearance."""
     if not frames[0].width:
         return np.zeros(sum(frame.height for frame in frames), dtype=np.int64), NO_KEYS
     grouper = Grouper(frames[0].width)

@@ -34,6 +34,12 @@ def hard(kind):
         y[0], p[0], w[0] = 1.0, 2.0, 1e-30
     elif kind == "wild weights":
         y, p, b, w = y + 1e9, p + 1e9, b + 1e9, 10 ** random.uniform(-20, 20, ROWS) * (random.random(ROWS) < 0.9)
+    elif kind == "weights that grow from an outlier":
+        y, p, b, w = y + 1e9, p + 1e9, b + 1e9, 1.2 ** np.arange(ROWS)
+        y[0] = p[0] = 1.0
+    elif kind == "equal rows after a light outlier":
+        y, p = np.full(ROWS, 0.1), np.full(ROWS, 0.3)
+        y[:3], p[:3], w[:3] = 1e6, 1e7, 1e-5
     elif kind == "nearly perfect":
         p = y * (1 + random.normal(0, 1e-13, ROWS))
     elif kind == "all magnitudes":
@@ -67,6 +73,8 @@ def test_metrics_agree_with_scikit_learn(weighted):
         "outlier first",
         "weightless outlier first",
         "wild weights",
+        "weights that grow from an outlier",
+        "equal rows after a light outlier",
         "nearly perfect",
         "all magnitudes",
         "near the log's edge",
@@ -81,14 +89,16 @@ def test_metrics_are_within_the_bound_of_exact_arithmetic(kind):
     results = {
         "whole": sm.evaluate(rows, **options),
         "chunked": chunked.finalize(),
-        "sorted into runs": sm.evaluate(rows, by="few", overall=True, **options),
-        "row by row": sm.evaluate(rows, by="many", overall=True, **options),
+        "three groups in turn": sm.evaluate(rows, by="few", overall=True, **options),
+        "many small groups": sm.evaluate(rows, by="many", overall=True, **options),
     }
     exact = Exact(*(rows[name] for name in ("y_true", "y_pred", "w", "b")))
     for name, oracle in EXACT.items():
         value, scale = oracle(exact)
         for way, result in results.items():
             assert abs(result[name] - value) <= BOUND * scale, (name, way)
+    value, scale = EXACT["r2"](exact)  # the default metrics have a loop of their own
+    assert abs(sm.evaluate(rows, weight="w", by="few", overall=True)["r2"] - value) <= BOUND * scale
 
 
 @pytest.mark.parametrize("groups", [1, 50_000])

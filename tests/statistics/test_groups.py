@@ -11,6 +11,8 @@ KEYS = {
     "few": lambda: {"a": RANDOM.integers(0, 20, ROWS)},
     "many": lambda: {"a": RANDOM.integers(0, 200_000, ROWS)},
     "sorted": lambda: {"a": np.arange(ROWS) // 777},
+    "drifting": lambda: {"a": RANDOM.integers(0, 500, ROWS) + np.arange(ROWS) // 2000},
+    "late strays": lambda: {"a": RANDOM.integers(0, 500, ROWS) - (np.arange(ROWS) % 700_001 > 690_000) * 10**12},
     "sparse": lambda: {"a": RANDOM.integers(0, 2**64, 5000, dtype=np.uint64)[RANDOM.integers(0, 5000, ROWS)]},
     "skewed text": lambda: {"a": "a rather long name, number " + pl.Series(RANDOM.zipf(1.3, ROWS)).cast(pl.String)},
     "short text": lambda: {"a": "s" + pl.Series(RANDOM.integers(0, 900, ROWS)).cast(pl.String)},
@@ -24,9 +26,10 @@ def test_groups_equal_a_polars_group_by(kind, threads):
     keys = KEYS[kind]()
     rows = pl.DataFrame({**keys, "y_true": RANDOM.normal(5, 2, ROWS), "y_pred": RANDOM.normal(5, 2, ROWS)})
     error = (pl.col("y_pred") - pl.col("y_true")).abs()
-    expected = rows.group_by(*keys).agg(n=pl.len().cast(pl.Int64), mae=error.mean(), max_error=error.max())
-    result = sm.evaluate(rows, by=list(keys), metrics="mae,max_error", threads=threads).to_polars()
-    assert_frame_equal(result.select(expected.columns), expected, check_row_order=False, rel_tol=1e-11)
+    r2 = pl.when(pl.len() > 1).then(1 - (error**2).mean() / pl.col("y_true").var(ddof=0))
+    expected = rows.group_by(*keys).agg(n=pl.len().cast(pl.Int64), mae=error.mean(), max_error=error.max(), r2=r2)
+    result = sm.evaluate(rows, by=list(keys), metrics="mae,max_error,r2", threads=threads).to_polars()
+    assert_frame_equal(result.select(expected.columns), expected, check_row_order=False, rel_tol=1e-9)
 
 
 def test_many_small_updates_equal_one():
