@@ -13,6 +13,9 @@ from streammetrics.state import State
 from streammetrics.statistics import terms
 from streammetrics.views.sheet import Outline
 
+# Files go under one name where no state outlives the scan, which spares them their fingerprints.
+UNSAVED = "unsaved"
+
 
 def evaluate(
     source: Any = None,
@@ -30,6 +33,8 @@ def evaluate(
     accumulated, reading, view = split(options, Spec, Reading, View)
     accumulator = Accumulator(**accumulated, **({} if source is None else columns))
     Outline.of(accumulator.state().spec, View.of(view))
+    if source is not None:
+        reading.setdefault("part", UNSAVED)
     accumulator.update(source, **reading, **(columns if source is None else {}))
     require_scored_rows(accumulator.state())
     return accumulator.finalize(**view)
@@ -52,5 +57,5 @@ def require_scored_rows(held: State) -> None:
     if no_truth + no_prediction:
         cause = f"{no_truth:,.0f} have no truth and {no_prediction:,.0f} no prediction"
     else:
-        cause = "`where` leaves none" if held.parts else "the input has none"
+        cause = "`where` leaves none" if any(part.content != "0" for part in held.parts) else "the input has none"
     raise InputError(f"No row was scored: {cause}.")

@@ -10,7 +10,7 @@ from typing import Any
 
 from streammetrics import engines, remote
 from streammetrics.accumulator import Accumulator
-from streammetrics.api import load, require_scored_rows
+from streammetrics.api import UNSAVED, load, require_scored_rows
 from streammetrics.cli.messages import say
 from streammetrics.cli.presenting import Presenter, check_destinations
 from streammetrics.errors import BusyError, OptionError, StateError, StreamMetricsError, counted
@@ -41,6 +41,8 @@ def evaluate(options: Options) -> int:
     check_destinations([save, presenter.output], (file.location for file in source.files + labels.files), credentials)
 
     accumulator = Accumulator(**accumulated)
+    if not save:
+        read.setdefault("part", UNSAVED)
     with engines.dask_client(address) if address else contextlib.nullcontext() as read["executor"]:
         accumulator.update(source, **read)
     if save:

@@ -81,7 +81,8 @@ class Batch:
     def files(self) -> list[int]:
         if isinstance(self.origin, int):
             return [self.origin >> ROW_BITS]
-        return pl.Series(self.file_numbers()).unique().to_list()
+        numbers = self.file_numbers()
+        return list({int(numbers[0]), *numbers[1:][numbers[1:] != numbers[:-1]].tolist()})
 
     def place(self, row: int) -> str:
         return describe(self.places, int(self.positions()[row]))

@@ -1,6 +1,7 @@
 """Parquet and Arrow IPC files."""
 
 import contextlib
+import itertools
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -60,9 +61,8 @@ def read_parquet(
     files: Sequence[tuple[int, File]], places: Sequence[str], request: Request, threads: int
 ) -> Iterator[Batch]:
     """Neighbouring files of one schema share a scan, which is ten times faster for small ones."""
-    footers = ordered_map(lambda item: read_footer(*item), files, REQUESTS if files[0][1].filesystem else 1)
     alike: list[Footer] = []
-    for footer in footers:
+    for footer in _footers(files, threads):
         if not footer.metadata.num_rows:
             continue
         fast = footer.suits_polars()
@@ -75,6 +75,13 @@ def read_parquet(
             yield from _through_arrow(footer, places, request)
     if alike:
         yield from _through_polars(alike, places, request, threads)
+
+
+def _footers(files: Sequence[tuple[int, File]], threads: int) -> Iterator[Footer]:
+    """Read while the files before them are scanned."""
+    step, threads = (1, REQUESTS) if files[0][1].filesystem else (_FILES_PER_SCAN // 2, min(threads, 2))
+    runs = (files[start : start + step] for start in range(0, len(files), step))
+    return itertools.chain.from_iterable(ordered_map(lambda run: [read_footer(*item) for item in run], runs, threads))
 
 
 def _same_schema(one: Footer, other: Footer) -> bool:
@@ -116,8 +123,8 @@ def _through_polars(footers: list[Footer], places: Sequence[str], request: Reque
             if low == high:
                 yield Batch(frame, places, int(shifts[low]) + done)
             else:
-                numbers = np.arange(done, done + frame.height)
-                yield Batch(frame, places, numbers + shifts[ends.searchsorted(numbers, side="right")])
+                counts = np.diff([done, *ends[low:high], done + frame.height])
+                yield Batch(frame, places, np.arange(done, done + frame.height) + shifts[low : high + 1].repeat(counts))
             done += frame.height
     except LIBRARY_ERRORS as error:
         # Polars reads ahead and does not say which file failed, so each is tried alone.

@@ -192,5 +192,5 @@ def text_batch(
 
 def _trimmed(text: pl.Series) -> pl.Series:
     """An empty cell is null, whether or not it is quoted."""
-    trimmed = pl.first().str.strip_chars()
-    return text.to_frame().select(pl.when(trimmed != "").then(trimmed)).to_series()
+    text = text.str.strip_chars()
+    return text.set(text == "", None) if text.str.len_bytes().min() == 0 else text

@@ -117,7 +117,7 @@ class Clock:
         zone = self.tz or own_zone or self.input_tz
         assert isinstance(times.dtype, pl.Datetime)
         per_second = _PER_SECOND[times.dtype.time_unit]
-        physical = times.to_physical()
+        physical = times.cast(pl.Int64)
         ticks = (physical.fill_null(strategy="min") if times.has_nulls() else physical).to_numpy()
         low, high = int(ticks.min()) // per_second, int(ticks.max()) // per_second
         if low < _FIRST_SECOND or high >= _LAST_SECOND:

@@ -71,12 +71,23 @@ def _add_pair(row: OutFloats, other: Floats, kinds: Ints) -> None:
     p = PREDICTION_MEAN if joint else TRUTH_MEAN
     weight = other[WEIGHT] + other[WEIGHT + 1]
     add_centre(row, joint, weight, other[TRUTH_MEAN], other[TRUTH_MEAN + 1], other[p], other[p + 1])
-    for at in range(TRUTH_SPREAD, len(row), 2):
-        if at >= first and kinds[(at - first) // 2] == MAXIMUM:
+    _add_sum(row, other, TRUTH_SPREAD)
+    if joint:
+        _add_sum(row, other, PREDICTION_SPREAD)
+        _add_sum(row, other, JOINT_SPREAD)
+    for term in range(len(kinds)):
+        at = first + 2 * term
+        if kinds[term] == MAXIMUM:
             row[at] = max(row[at], other[at])
-        elif at >= first or at != PREDICTION_MEAN:
-            add(row, at, other[at])
-            add(row, at, other[at + 1])
+        else:
+            _add_sum(row, other, at)
+
+
+@inner
+def _add_sum(row: OutFloats, other: Floats, at: int) -> None:
+    correction = other[np.uint64(at + 1)]
+    add(row, at, other[np.uint64(at)])
+    row[np.uint64(at + 1)] += correction
 
 
 @kernel

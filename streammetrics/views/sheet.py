@@ -121,11 +121,10 @@ def _labels(spec: Spec, outline: Outline, selection: Selection) -> list[pl.Serie
     ]
     if pairs > 1:
         columns = [key.gather(np.repeat(np.arange(groups), pairs)) for key in columns]
-    numbers = np.tile(outline.pairs, groups)
-    return columns + [
-        pl.Series(name, [pair[side] for pair in spec.pairs]).gather(numbers)
-        for side, name in enumerate(("y_true", "y_pred"))
-    ]
+    for side, name in enumerate(("y_true", "y_pred")):
+        names = pl.Series(name, [spec.pairs[pair][side] for pair in outline.pairs], pl.String)
+        columns.append(names if groups == 1 else names.gather(np.tile(np.arange(pairs), groups)))
+    return columns
 
 
 def _missing_notes(spec: Spec, outline: Outline, selection: Selection) -> list[str]:
