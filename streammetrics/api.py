@@ -36,7 +36,7 @@ def evaluate(
     if source is not None:
         reading.setdefault("part", UNSAVED)
     accumulator.update(source, **reading, **(columns if source is None else {}))
-    require_scored_rows(accumulator.state())
+    require_scored_rows(accumulator.state(), reading.get("where"))
     return accumulator.finalize(**view)
 
 
@@ -48,7 +48,7 @@ def load(path: storage.Location, *, storage_options: Mapping[str, Any] | None = 
     return Accumulator.from_state(state.decode(storage.read_bytes(path, storage_options), str(path)))
 
 
-def require_scored_rows(held: State) -> None:
+def require_scored_rows(held: State, where: str | None) -> None:
     if held.table.rows_scored().any():
         return
     no_truth, no_prediction = (
@@ -57,5 +57,5 @@ def require_scored_rows(held: State) -> None:
     if no_truth + no_prediction:
         cause = f"{no_truth:,.0f} have no truth and {no_prediction:,.0f} no prediction"
     else:
-        cause = "`where` leaves none" if any(part.content != "0" for part in held.parts) else "the input has none"
+        cause = "`where` leaves none" if where else "the input has none"
     raise InputError(f"No row was scored: {cause}.")

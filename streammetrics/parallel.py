@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -23,7 +24,23 @@ def thread_count(asked: int | None) -> int:
     return asked or min(cores, pl.thread_pool_size(), _MOST_THREADS)
 
 
-def ordered_map(function: Callable[[T], R], items: Iterable[T], threads: int) -> Generator[R, None, None]:
+def share_out(function: Callable[[T], None], pieces: Iterable[Iterable[T]], threads: int) -> None:
+    """Call a function on every item. Each piece goes to one thread, which leaves it after an error or Ctrl-C."""
+    stopping = threading.Event()
+
+    def work_through(piece: Iterable[T]) -> None:
+        for item in piece:
+            if stopping.is_set():
+                return
+            function(item)
+
+    for _ in ordered_map(work_through, pieces, threads, stopping.set):
+        pass
+
+
+def ordered_map(
+    function: Callable[[T], R], items: Iterable[T], threads: int, on_stop: Callable[[], None] = lambda: None
+) -> Generator[R, None, None]:
     """Like `map`. Items are drawn on the caller's thread, and errors surface in the items' order."""
     items = iter(items)
     first = list(itertools.islice(items, 2 if threads > 1 else 0))
@@ -44,4 +61,5 @@ def ordered_map(function: Callable[[T], R], items: Iterable[T], threads: int) ->
         while pending:
             yield pending.popleft().result()
     finally:
+        on_stop()
         pool.shutdown(cancel_futures=True)

@@ -1,10 +1,11 @@
-"""One pass over a source: batches are read in order, and scored on several threads."""
+"""One pass over a source: its pieces are read and scored on several threads."""
 
 import functools
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 import numpy as np
 import polars as pl
@@ -16,10 +17,10 @@ from streammetrics.errors import InputError
 from streammetrics.keys import as_text, canonical
 from streammetrics.metrics.plan import layout_for
 from streammetrics.options import Reading, Spec
-from streammetrics.parallel import REQUESTS, ordered_map, thread_count
+from streammetrics.parallel import REQUESTS, ordered_map, share_out, thread_count
 from streammetrics.parts import FILE, Part
 from streammetrics.progress import progress_bar
-from streammetrics.sources.batch import Batch, Request
+from streammetrics.sources.batch import Batch, Piece, Request, as_pieces
 from streammetrics.sources.files import File
 from streammetrics.sources.labels import Join, Matches
 from streammetrics.sources.rows import FILE_KEY, Recipe, Rows
@@ -52,23 +53,28 @@ def scan(spec: Spec, reading: Reading, source: Source, make_join: Callable[..., 
     recipe, result = recipe_for(spec, reading), Scan(empty_table(spec))
     scorer = _Scorer(spec, recipe, result.table, thread_count(reading.threads))
     with progress_bar(reading.progress) as advance:
+        counting = threading.Lock()
 
-        def read(request: Request) -> Iterator[Batch]:
-            for batch in source.read(request, reading):
+        def counted(batch: Batch) -> Batch:
+            numbers = batch.files()
+            with counting:
                 result.rows += batch.frame.height
-                numbers = batch.files()
                 result.files_with_rows.update(numbers)
-                advance(batch.frame.height, max(numbers) / len(source.files) if len(source.files) > 9 else None)
-                yield batch
+                share = len(result.files_with_rows) / len(source.files) if len(source.files) > 9 else None
+                advance(batch.frame.height, share)
+            return batch
+
+        def pieces(request: Request) -> Iterator[Piece]:
+            return (map(counted, piece) for piece in source.pieces(request, reading))
 
         if reading.on:
-            labels = Source.of(reading.labels, reading)
-            join = make_join(recipe, reading, lambda request: labels.read(request, reading, "The labels"))
-            batches, result.matches = join.batches(read), join.matches
+            labels = replace(Source.of(reading.labels, reading), place="The labels")
+            join = make_join(recipe, reading, lambda request: chain.from_iterable(labels.pieces(request, reading)))
+            work = as_pieces(join.batches(lambda request: chain.from_iterable(pieces(request))))
+            result.matches = join.matches
         else:
-            batches = read(recipe.request)
-        for _ in ordered_map(scorer.score, batches, scorer.threads):
-            pass
+            work = pieces(recipe.request)
+        share_out(scorer.score, work, scorer.threads)
     result.table = scorer.table()
     return result
 

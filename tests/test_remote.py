@@ -20,7 +20,6 @@ from polars.testing import assert_frame_equal
 
 import streammetrics as sm
 from streammetrics.engines import jobs, worker
-from streammetrics.sources import columnar
 
 KEY, SECRET, TOKEN = "DUMMYKEYID4711", "dummy-secret-4711", "dummy-token-4711"
 ROWS = pl.DataFrame({"y_true": np.arange(1.0, 401), "y_pred": np.arange(1.0, 401) + np.sin(np.arange(400))})
@@ -129,7 +128,7 @@ def test_an_object_of_any_format_equals_the_rows(bucket, name, content):
 
 
 def test_a_large_object_is_read_by_ranges(bucket, monkeypatch):
-    monkeypatch.setattr(columnar, "_SMALL_OBJECT", 1000)
+    monkeypatch.setattr("streammetrics.sources.parquet._SMALL_OBJECT", 1000)
     bucket.put("a.parquet", parquet(ROWS, row_group_size=100))
     assert_same(bucket.evaluate("a.parquet"), sm.evaluate(ROWS))
 

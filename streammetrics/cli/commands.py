@@ -48,7 +48,7 @@ def evaluate(options: Options) -> int:
     if save:
         accumulator.save(save, storage_options=credentials)
     else:
-        require_scored_rows(accumulator.state())
+        require_scored_rows(accumulator.state(), reading.where)
     return presenter.present(accumulator.state(), view, credentials)
 
 

@@ -11,8 +11,8 @@ from streammetrics.options import Reading, Spec
 from streammetrics.parallel import REQUESTS, ordered_map
 from streammetrics.scan import recipe_for
 from streammetrics.sources.batch import Request
-from streammetrics.sources.columnar import read_footer
 from streammetrics.sources.files import File
+from streammetrics.sources.parquet import read_footer
 from streammetrics.sources.source import Source, as_paths
 
 # Bytes in a task: enough to repay its scheduling, and few enough that a retry or a straggler costs seconds.

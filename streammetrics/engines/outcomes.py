@@ -1,17 +1,15 @@
 """What a worker sends back, and how those outcomes add up to one scan."""
 
 import pickle
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from streammetrics import state
 from streammetrics.engines.jobs import Job
 from streammetrics.errors import InputError, StreamMetricsError
-from streammetrics.options import Reading, Spec
+from streammetrics.options import Spec
 from streammetrics.progress import Advance
 from streammetrics.scan import Scan, Zone, empty_table, scan
-from streammetrics.sources.batch import Batch, Request
 from streammetrics.sources.labels import Matches
 from streammetrics.sources.source import Source
 from streammetrics.statistics.table import Pile, combine
@@ -26,20 +24,10 @@ class _Outcome(NamedTuple):
     share: float
 
 
-@dataclass(frozen=True)
-class _Partition(Source):
-    """Rows are numbered within it, so messages have to name it."""
-
-    place: str = ""
-
-    def read(self, request: Request, reading: Reading, place: str = "") -> Iterator[Batch]:
-        return super().read(request, reading, self.place)
-
-
 def perform(job: Job, tables: Any = None, place: str = "") -> bytes:
-    """Scan a job's files, or else a partition of a frame."""
+    """Scan a job's files, or else a partition of a frame. Rows are numbered within that, so `place` names it."""
     files, numbers = list(job.files.values()), list(job.files)
-    done = scan(job.spec, job.reading, Source(files) if files else _Partition(tables=tables, place=place))
+    done = scan(job.spec, job.reading, Source(files) if files else Source(tables=tables, place=place))
     done.files_with_rows = {numbers[i] for i in done.files_with_rows} if files else set()
     return packed(job.spec, done, files[0].name if files else place, job.share)
 

@@ -72,7 +72,7 @@ def _tweedie(power: float) -> Calculation:
         return of_ratio(Ratio(t.squared_error))
     truth = "" if power < 0 else ", or a truth is negative" if power < 2 else ", or a truth is not"
     outside = any_row(t.outside_deviance_domain.at(power), f"a prediction is not positive{truth}", "mse or mae")
-    return of_ratio(Ratio(t.deviance.at(power)), outside)
+    return of_ratio(Ratio(t.deviance(power)), outside)
 
 
 def _adjusted_r2(features: float) -> Calculation:

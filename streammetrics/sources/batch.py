@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -19,12 +20,18 @@ SMALL_ROWS = 1 << 15  # below this, batches are worth joining together
 ROW_BITS = 40
 
 
+class Filter(NamedTuple):
+    columns: tuple[str, ...]
+    keeps: Callable[[Batch], pl.Series]
+
+
 @dataclass(frozen=True)
 class Request:
     columns: tuple[str, ...]
     numbers: frozenset[str] = frozenset()  # will be read as numbers
     keys: frozenset[str] = frozenset()  # serve only to group by, so text may come as a categorical
     optional: frozenset[str] = frozenset()
+    where: Filter | None = None  # a reader may skip rows that this would drop
 
     def find(self, present: Sequence[str]) -> dict[str, list[int]]:
         """Where each column is among `present`. An exact name beats one in another case or with spaces."""
@@ -109,6 +116,15 @@ class Batch:
                 end = min(start + BATCH_ROWS, high)
                 origin = self.origin + start if isinstance(self.origin, int) else self.positions()[start:end]
                 yield replace(self, frame=self.frame[start:end], origin=origin)
+
+
+# Batches that one thread takes in turn. A reader may leave their decoding to that thread.
+Piece = Iterable[Batch]
+
+
+def as_pieces(batches: Iterable[Batch]) -> Iterator[Piece]:
+    """For batches that the calling thread reads."""
+    return ([part] for batch in batches if batch.frame.height for part in batch.slices())
 
 
 def describe(places: Sequence[str], position: int) -> str:

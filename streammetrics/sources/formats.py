@@ -1,12 +1,14 @@
 """Files of any format, as batches: picks each file's reader, and adds Hive partition columns."""
 
 import contextlib
+import functools
 import io
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 from isal import igzip, isal_zlib
@@ -14,13 +16,14 @@ from isal import igzip, isal_zlib
 from streammetrics.errors import InputError
 from streammetrics.options import Reading
 from streammetrics.parallel import thread_count
-from streammetrics.sources.batch import ROW_BITS, Batch, Request, coalesce
+from streammetrics.sources.batch import ROW_BITS, Batch, Piece, Request, as_pieces, coalesce
 from streammetrics.sources.chunks import Text
-from streammetrics.sources.columnar import read_arrow, read_parquet
 from streammetrics.sources.delimited import SmallFile, parse_small_files, read_delimited
 from streammetrics.sources.files import File
 from streammetrics.sources.frames import LIBRARY_ERRORS
+from streammetrics.sources.ipc import read_arrow
 from streammetrics.sources.jsonlines import read_json_lines
+from streammetrics.sources.parquet import read_parquet
 
 # ISA-L inflates three times as fast as zlib, and inflating is what a gzip scan waits for.
 _CODECS: dict[bytes, Callable[[Any], Any]] = {
@@ -44,35 +47,62 @@ _UNSUPPORTED = {
 }
 
 
-def read_files(files: Sequence[File], request: Request, reading: Reading) -> Iterator[Batch]:
+def read_files(files: Sequence[File], request: Request, reading: Reading) -> Iterator[Piece]:
     """A batch's positions number the files as they stand in `files`."""
     places = [file.place for file in files]
     partitions = [file.partitions() for file in files]
 
     def kind(item: tuple[int, File]) -> tuple[bool, tuple[str, ...]]:
-        return (reading.input_format or item[1].format) == "parquet", tuple(partitions[item[0]])
+        return _is_parquet(item[1], reading), tuple(partitions[item[0]])
 
     for (parquet, partition_names), group in itertools.groupby(enumerate(files), kind):
         in_path = {name: partition_names[found[0]] for name, found in request.find(partition_names).items()}
         relaxed = replace(request, optional=request.optional | set(in_path))
-        if parquet:
-            batches = read_parquet(list(group), places, relaxed, thread_count(reading.threads))
-        else:
-            batches = parse_small_files(
-                item for number, file in group for item in _read(number, file, places, relaxed, reading)
-            )
-        values = {
-            name: pl.Series(name, [found.get(key) for found in partitions], pl.String).cast(
+        values = [
+            pl.Series(name, [found.get(key) for found in partitions], pl.String).cast(
                 pl.Categorical(pl.Categories.random())
             )
             for name, key in in_path.items()
-        }
-        for batch in coalesce(batches):
-            absent = [column for name, column in values.items() if name not in batch.frame.columns]
-            if absent:
-                frame = batch.frame.hstack([column.gather(batch.file_numbers()) for column in absent])
-                batch = replace(batch, frame=frame, untyped={**batch.untyped, **{c.name: False for c in absent}})
-            yield batch
+        ]
+        if parquet:
+            numbered = list(group)
+            excluded = _excluded([number for number, _ in numbered], values, places, request)
+            pieces = read_parquet(numbered, places, relaxed, excluded)
+        else:
+            items = (item for number, file in group for item in _read(number, file, places, relaxed, reading))
+            pieces = as_pieces(coalesce(parse_small_files(items)))
+        for piece in pieces:
+            yield map(functools.partial(_with_partitions, values), piece) if values else piece
+
+
+def _is_parquet(file: File, reading: Reading) -> bool:
+    """Hive and Athena name their files without an extension."""
+    if (name := reading.input_format or file.format) or not file.size:
+        return name == "parquet"
+    try:
+        with file.open() as stream:
+            return _SIGNATURES.get(stream.read(4)) == "parquet"
+    except OSError as error:
+        raise file.unreadable(error) from None
+
+
+def _excluded(numbers: list[int], values: list[pl.Series], places: Sequence[str], request: Request) -> set[int]:
+    """The files whose folders alone fail `where`."""
+    if not (request.where and values and {column.name for column in values}.issuperset(request.where.columns)):
+        return set()
+    first_rows = Batch(pl.DataFrame(height=len(numbers)), places, (np.array(numbers) << ROW_BITS) + 1)
+    try:
+        keep = request.where.keeps(_with_partitions(values, first_rows))
+    except InputError:  # it is raised again if it concerns rows
+        return set()
+    return set(itertools.compress(numbers, ~keep))
+
+
+def _with_partitions(values: list[pl.Series], batch: Batch) -> Batch:
+    """`values` have a row for each file. A file's own column beats its folder's."""
+    absent = [column.gather(batch.file_numbers()) for column in values if column.name not in batch.frame.columns]
+    untyped = {**batch.untyped, **{column.name: False for column in absent}}
+    return replace(batch, frame=batch.frame.hstack(absent), untyped=untyped)
 
 
 def _read(
@@ -83,7 +113,7 @@ def _read(
         with _content(file) as content:
             match _format(file, content.peek(16), reading):
                 case "parquet":
-                    yield from read_parquet([(number, file)], places, request, threads)
+                    yield from itertools.chain.from_iterable(read_parquet([(number, file)], places, request))
                 case "arrow":
                     yield from read_arrow(file, content, base + 1, places, request)
                 case "jsonl":

@@ -27,7 +27,7 @@ def read_frames(source: Any, request: Request, place: str) -> Iterator[Batch]:
     places, row = [place], 1
     try:
         for frame in _frames(source, request, place):
-            yield from Batch(frame, places, row).slices()
+            yield Batch(frame, places, row)
             row += frame.height
     except LIBRARY_ERRORS as error:
         raise InputError(f"{place} cannot be read after {row - 1:,} rows: {reason(error)}.") from error
@@ -37,7 +37,7 @@ def _frames(source: Any, request: Request, place: str) -> Iterator[pl.DataFrame]
     if isinstance(source, pl.DataFrame):
         yield _renamed(source, request.resolve(source.columns, place))
     elif isinstance(source, pl.LazyFrame):
-        yield from stream(source, request, place)
+        yield from _stream(source, request, place)
     elif isinstance(source, pa.RecordBatch | pa.Table):
         columns = request.resolve(source.schema.names, place)
         for start in range(0, source.num_rows, 4 * BATCH_ROWS):
@@ -65,19 +65,17 @@ def _frames(source: Any, request: Request, place: str) -> Iterator[pl.DataFrame]
         )
 
 
-def stream(
-    plan: pl.LazyFrame, request: Request, place: str, threads: int = 2, rows: int | None = None
-) -> Iterator[pl.DataFrame]:
+def _stream(plan: pl.LazyFrame, request: Request, place: str) -> Iterator[pl.DataFrame]:
     """Run a lazy plan batch by batch. The only caller of Polars' unstable `collect_batches`."""
     schema = plan.collect_schema()
     names, text = schema.names(), pl.Categorical(pl.Categories.random())
-    columns, casts = [], False
+    columns, rows = [], None
     for name, i in request.resolve(names, place).items():
         # Inside the plan, the cast works on Parquet's dictionaries and not on every row.
         categorize = name in request.keys and schema[names[i]] == pl.String
         columns.append((pl.nth(i).cast(text) if categorize else pl.nth(i)).alias(name))
-        casts |= categorize
-    with _bounded_read_ahead(min(threads, 4)), _large_batches(casts):
+        rows = BATCH_ROWS // 2 if categorize else rows  # the cast would cut batches small
+    with _bounded_read_ahead():
         batches = iter(plan.select(columns).collect_batches(chunk_size=rows, engine="streaming"))
         first = next(batches, None)
     if first is not None:
@@ -87,28 +85,15 @@ def stream(
 
 
 @contextlib.contextmanager
-def _bounded_read_ahead(depth: int) -> Iterator[None]:
+def _bounded_read_ahead() -> Iterator[None]:
     """Polars reads these variables as a scan starts. The user's own settings win."""
     ours = [name for name in _READ_AHEAD if name not in os.environ]
-    os.environ.update(dict.fromkeys(ours, str(max(depth, 2))))
+    os.environ.update(dict.fromkeys(ours, "2"))
     try:
         yield
     finally:
         for name in ours:
             os.environ.pop(name, None)
-
-
-@contextlib.contextmanager
-def _large_batches(wanted: bool) -> Iterator[None]:
-    """A cast makes Polars cut row groups into batches of 100,000 rows, unless it is told another size."""
-    ours = wanted and "POLARS_IDEAL_MORSEL_SIZE" not in os.environ
-    try:
-        if ours:
-            pl.Config.set_streaming_chunk_size(2 * BATCH_ROWS)
-        yield
-    finally:
-        if ours:
-            pl.Config.set_streaming_chunk_size(None)
 
 
 def arrow_frames(batches: Iterable[Any], columns: dict[str, int]) -> Iterator[pl.DataFrame]:

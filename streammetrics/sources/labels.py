@@ -163,7 +163,7 @@ class Join:
                         origin,
                     )
                 )
-            yield from Batch(joined.drop(self._keys), batch.places, origin, {**batch.untyped, **untyped}).slices()
+            yield Batch(joined.drop(self._keys), batch.places, origin, {**batch.untyped, **untyped})
         matches.unused_labels += int((~used).sum()) + lookup.keyless
 
     def _lookup(self, batches: list[Batch]) -> _Lookup:

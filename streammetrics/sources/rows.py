@@ -1,5 +1,6 @@
 """From a batch as it was read to the numbers and keys that are scored."""
 
+import functools
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,9 +8,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from streammetrics.errors import InputError, OptionError
-from streammetrics.keys import canonical
+from streammetrics.keys import canonical, frame_of
 from streammetrics.options import Reading, Spec
-from streammetrics.sources.batch import Batch, Request
+from streammetrics.sources.batch import Batch, Filter, Request
 from streammetrics.sources.numbers import INFINITE, floats
 from streammetrics.sources.sql import Expression
 from streammetrics.sources.times import Clock, time_column
@@ -52,17 +53,21 @@ class Recipe:
             in_sql += [name for name in expression.columns if name not in list(self._derive)[:step]]
         made = {*self._derive, *map(label_column, self.labelled), FILE_KEY}
         read = [name for name in (*self._numbers, *averaged, *spec.keys) if name not in made]
+        self._used = {*self._numbers, *averaged, *spec.keys, *(n for e in self._derive.values() for n in e.columns)}
+        # Filtering first, where it can, spares `derive` the rows that it might fail on.
+        self._early = None
+        if self._where and not self._derive.keys() & self._where.columns:
+            self._early = Filter(self._where.columns, functools.partial(self._keeps, self._where))
         self.request = Request(
             columns=tuple(dict.fromkeys([*read, *in_sql])),
             numbers=frozenset(self._numbers) - made - set(spec.keys),
             keys=frozenset(spec.by) - {*in_sql, *self._numbers, *averaged},
+            where=self._early,
         )
 
     def prepare(self, batch: Batch) -> Rows | None:
         """None if no row is left."""
-        # Filtering first, where it can, spares `derive` the rows that it might fail on.
-        early = self._where is not None and not self._derive.keys() & self._where.columns
-        if early:
+        if self._early:
             batch = self._filter(batch)
         if not batch.frame.height:
             return None
@@ -72,7 +77,7 @@ class Recipe:
                 untyped[name] = batch.untyped[expression.copies]
             frame = batch.frame.with_columns(expression.evaluate(batch).alias(name))
             batch = replace(batch, frame=frame, untyped=untyped)
-        if not early:
+        if not self._early:
             batch = self._filter(batch)
         if not batch.frame.height:
             return None
@@ -107,12 +112,17 @@ class Recipe:
     def _filter(self, batch: Batch) -> Batch:
         if self._where is None or not batch.frame.height:
             return batch
-        keep = self._where.evaluate(batch)
+        keep = self._keeps(self._where, batch)
+        kept = [column for column in batch.frame if column.name in self._used]
+        return replace(batch, frame=frame_of(kept, len(keep))).filter(keep)
+
+    def _keeps(self, where: Expression, batch: Batch) -> pl.Series:
+        keep = where.evaluate(batch)
         if not keep.count():
-            keep = pl.repeat(False, len(keep), eager=True)
+            return pl.repeat(False, len(keep), eager=True)
         if keep.dtype != pl.Boolean:
             raise OptionError(f"`where` {self._reading.where!r} gives {keep.dtype}, not true or false.")
-        return batch.filter(keep.fill_null(False))
+        return keep.fill_null(False) if keep.has_nulls() else keep
 
 
 def _key(batch: Batch, name: str) -> pl.Series:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from streammetrics.options import Reading
-from streammetrics.sources.batch import Batch, Request, coalesce
+from streammetrics.sources.batch import Piece, Request, as_pieces, coalesce
 from streammetrics.sources.files import File, list_files
 from streammetrics.sources.formats import read_files
 from streammetrics.sources.frames import read_frames
@@ -22,6 +22,7 @@ class Source:
     files: list[File] = field(default_factory=list)
     tables: Any = None
     notes: list[str] = field(default_factory=list)
+    place: str = "The data"  # what messages call the tables
 
     @classmethod
     def of(cls, source: Any, reading: Reading) -> Source:
@@ -38,12 +39,10 @@ class Source:
         notes: list[str] = []
         return cls(list_files(paths, reading, notes), notes=notes)
 
-    def read(self, request: Request, reading: Reading, place: str = "The data") -> Iterator[Batch]:
+    def pieces(self, request: Request, reading: Reading) -> Iterator[Piece]:
         if self.tables is None:
-            batches = read_files(self.files, request, reading)
-        else:
-            batches = coalesce(read_frames(self.tables, request, place))
-        return (piece for batch in batches if batch.frame.height for piece in batch.slices())
+            return read_files(self.files, request, reading)
+        return as_pieces(coalesce(read_frames(self.tables, request, self.place)))
 
 
 def as_paths(source: Any) -> list[str] | None:

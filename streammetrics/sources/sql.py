@@ -54,7 +54,7 @@ class Expression:
             return nan_to_null(batch.frame.get_column(self.copies))
         if not self.columns:
             return self._run(batch, self._schema(batch, {}))
-        batch = replace(batch, frame=batch.frame[list(self.columns)])
+        batch = replace(batch, frame=pl.DataFrame([batch.frame.get_column(name) for name in self.columns]))
         found = {operand.name: operand.spellings(batch) for operand in self._operands}
         spellings = {name: codes for name, codes in found.items() if codes is not None}
         if all(codes.min() == codes.max() for codes in spellings.values()):
@@ -76,7 +76,9 @@ class Expression:
         """The likeliest types under which the expression makes sense, or else the likeliest of all."""
         spellings = {name: Spelling(code) for name, code in codes.items()}
         operands = sorted(self._operands, key=lambda operand: operand.reluctance(spellings.get(operand.name)))
-        choices = tuple((o.name, o.types(batch.frame.schema[o.name], spellings.get(o.name))) for o in operands)
+        choices = tuple(
+            (o.name, o.types(batch.frame.get_column(o.name).dtype, spellings.get(o.name))) for o in operands
+        )
         instants = tuple((name, (pl.Datetime("us", "UTC"),)) for name in self._instants)
         return _likeliest(self._label, self._sql, choices + instants)
 

@@ -162,16 +162,23 @@ def within_percent(w: float, y: float, p: float, x: float, a: float) -> float:
     return w if 100 * abs(p - y) <= a * abs(y) else 0.0
 
 
-@_term()
-def deviance(w: float, y: float, p: float, x: float, a: float) -> float:
-    if a == 0:
-        return w * (p - y) * (p - y)
+def deviance(power: float) -> Term:
+    return Term("deviance", {1.0: _poisson, 2.0: _gamma}.get(power, _tweedie)).at(power)
+
+
+def _poisson(w: float, y: float, p: float, x: float, a: float) -> float:
+    own = y * _log_of_any(y, p)
+    return 2 * w * ((own if y > 0 else 0.0) + (p - y)) if _has_deviance(y, p, 1.0) else 0.0
+
+
+def _gamma(w: float, y: float, p: float, x: float, a: float) -> float:
+    value = 2 * w * (_log_of_any(p, y) + (y - p) / p)
+    return value if _has_deviance(y, p, 2.0) else 0.0
+
+
+def _tweedie(w: float, y: float, p: float, x: float, a: float) -> float:
     if y == p or not _has_deviance(y, p, a):
         return 0.0
-    if a == 1:
-        return 2 * w * ((y * math.log(y / p) if y > 0 else 0.0) + (p - y))
-    if a == 2:
-        return 2 * w * (math.log(p / y) + (y - p) / p)
     own = math.pow(max(y, 0.0), 2 - a) / ((1 - a) * (2 - a))
     return 2 * w * (own - math.pow(p, 1 - a) * (y / (1 - a) - p / (2 - a)))
 
@@ -236,7 +243,21 @@ def squared_difference(w: float, y: float, p: float, x: float, a: float) -> floa
 
 @inner
 def _has_deviance(y: float, p: float, power: float) -> bool:
-    return power == 0 or (p > 0 and (power < 0 or y > 0 or (y == 0 and power < 2)))
+    return (p > 0) & ((power < 0) | (y > 0) | ((y == 0) & (power < 2)))
+
+
+@inner
+def _log_of_any(top: float, bottom: float) -> float:
+    """ln(top / bottom) for any positive floats. `_log_ratio` fails on those at either end of the range."""
+    (top, top_lift), (bottom, bottom_lift) = _lifted(top), _lifted(bottom)
+    return _log_ratio(top, bottom, top - bottom) + (bottom_lift - top_lift)
+
+
+@inner
+def _lifted(value: float) -> tuple[float, float]:
+    """The value times a factor that takes it away from the ends, and the factor's logarithm."""
+    low, high, lift = value < 1e-290, value > 1e290, 64 * math.log(2.0)
+    return value * (2.0**64 if low else 2.0**-64 if high else 1.0), lift if low else -lift if high else 0.0
 
 
 @fusing

@@ -1,4 +1,5 @@
 import math
+from decimal import Decimal
 
 import numpy as np
 import polars as pl
@@ -99,6 +100,16 @@ def test_metrics_are_within_the_bound_of_exact_arithmetic(kind):
             assert abs(result[name] - value) <= BOUND * scale, (name, way)
     value, scale = EXACT["r2"](exact)  # the default metrics have a loop of their own
     assert abs(sm.evaluate(rows, weight="w", by="few", overall=True)["r2"] - value) <= BOUND * scale
+
+
+@pytest.mark.parametrize(("y", "p"), [(3.0, 1e-320), (1e-320, 3.0), (1e-310, 3e-310), (1.7e308, 1.2e308), (2.0, 2.0)])
+def test_deviances_hold_at_the_ends_of_float64(y, p):
+    truth, prediction = Decimal(y), Decimal(p)
+    poisson = 2 * (truth * (truth / prediction).ln() + prediction - truth)
+    gamma = float(2 * ((prediction / truth).ln() + truth / prediction - 1))
+    result = sm.evaluate(y_true=[y] * 3, y_pred=[p] * 3, metrics="poisson_deviance,gamma_deviance")
+    assert result["poisson_deviance"] == pytest.approx(float(poisson), rel=1e-11, abs=0)
+    assert result["gamma_deviance"] == pytest.approx(gamma if gamma < math.inf else math.nan, rel=1e-11, nan_ok=True)
 
 
 @pytest.mark.parametrize("groups", [1, 50_000])
