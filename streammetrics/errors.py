@@ -3,8 +3,9 @@
 Messages name options in backticks, by their Python names; the command line respells them as flags.
 """
 
+import contextlib
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 
 class StreamMetricsError(Exception):
@@ -33,6 +34,17 @@ class BusyError(StateError):
 
 class MemoryLimitError(StreamMetricsError):
     """The state would outgrow its memory budget."""
+
+
+@contextlib.contextmanager
+def needing(extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise StreamMetricsError(
+            f"This needs the {extra} extra ({reason(error)}). "
+            f"Install it from the source folder: pip install '/path/to/streammetrics[{extra}]'"
+        ) from None
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

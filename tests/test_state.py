@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import threading
 from pathlib import Path
 
 import polars as pl
@@ -69,6 +70,12 @@ def test_saving_keeps_a_private_file_private(here):
     Path("a.state").touch(0o600)
     sm.Accumulator().save("a.state")
     assert Path("a.state").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_state_passes_through_a_named_pipe(here):
+    os.mkfifo("pipe")
+    threading.Thread(target=sm.Accumulator().update(y_true=[1], y_pred=[4]).save, args=["pipe"], daemon=True).start()
+    assert sm.load("pipe").finalize()["mae"] == 3
 
 
 @pytest.mark.parametrize("name", ["version-1.state", "version-1.db"])

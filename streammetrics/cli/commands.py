@@ -148,7 +148,7 @@ def _merged(options: Options, output: str | None) -> tuple[Accumulator, float | 
             merged = merged.merge(state, skip_duplicates=skip_duplicates) if merged else state
         except StreamMetricsError as error:
             raise StateError(f"{file.name}: {error}") from None
-        if not file.filesystem and file.size and is_store(file.name):
+        if not file.filesystem and is_store(file.name):
             with Store.reading(file.name) as store:
                 successes.append(store.setting("succeeded", 0.0))
     assert merged

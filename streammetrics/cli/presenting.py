@@ -129,7 +129,7 @@ def check_destinations(
                     f"{path} cannot be written: "
                     f"{folder} {'is read-only' if os.path.isdir(folder) else 'does not exist'}."
                 )
-        if location in taken or (os.path.isfile(location) and is_store(location)):
+        if location in taken or is_store(location):
             raise OptionError(
                 f"{path} is an input, a monitor store or another output, and would be overwritten. Choose another name."
             )

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from streammetrics.errors import OptionError, StreamMetricsError, reason
+from streammetrics.errors import OptionError, needing, reason
 from streammetrics.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -67,17 +67,6 @@ def dask_client(address: str) -> Iterator[Any]:
         ) from None
     with client:
         yield client
-
-
-@contextlib.contextmanager
-def needing(extra: str) -> Iterator[None]:
-    try:
-        yield
-    except ImportError as error:
-        raise StreamMetricsError(
-            f"This needs the {extra} extra ({reason(error)}). "
-            f"Install it from the source folder: pip install '/path/to/streammetrics[{extra}]'"
-        ) from None
 
 
 def _engine_of(table: Any) -> str | None:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from streammetrics import errors
-from streammetrics.engines import needing, worker
+from streammetrics.engines import worker
 
 if TYPE_CHECKING:
     from streammetrics.engines.jobs import Job
@@ -54,7 +54,7 @@ def _collect(job: Job, frame: Any, step: Step, total: Total) -> None:
     """Outcomes are rows, so Spark itself sees to it that a retried task counts once."""
     merge = functools.partial(_merge, worker.Task(job))
     try:
-        with needing("spark"):
+        with errors.needing("spark"):
             outcomes = frame.mapInArrow(functools.partial(_run, step), _SCHEMA)
             rows = outcomes.repartition("branch").mapInArrow(functools.partial(_run, merge), _SCHEMA).collect()
     except Exception as failure:

@@ -57,9 +57,11 @@ class Entry(NamedTuple):
 
 
 def is_store(path: Location) -> bool:
+    if not os.path.isfile(path := os.path.expanduser(path)):  # to open and close a pipe would lose what is in it
+        return False
     try:
-        with open(os.path.expanduser(path), "rb") as stream:
-            return stream.seekable() and stream.read(16) == b"SQLite format 3\0"
+        with open(path, "rb") as stream:
+            return stream.read(16) == b"SQLite format 3\0"
     except OSError:
         return False
 
