@@ -146,10 +146,11 @@ def combine(tables: Sequence[Table]) -> Table:
     sketch, histograms = BinCounter(), BinCounter()
     for number, table in enumerate(tables):
         own, targets = targets[: len(table.values)], targets[len(table.values) :]
-        if not number and own[-1] == len(own) - 1:  # its rows keep their places
+        rows = np.arange(len(own))
+        if not number and np.array_equal(own, rows):  # they keep their places
             values[: len(own)] = table.values
         else:
-            table._fold(table.values, np.arange(len(own)), own, values)
+            table._fold(table.values, rows, own, values)
         sketch.add(table._sketch_at(own))
         histograms.add(table.histograms)
     worst = worst_of(row for table in tables for row in table.worst)
