@@ -109,6 +109,7 @@ def _read(
     number: int, file: File, places: Sequence[str], request: Request, reading: Reading
 ) -> Iterator[Batch | SmallFile]:
     base, threads = number << ROW_BITS, thread_count(reading.threads)
+    threads += threads > 1  # these only wait for Polars, whose own threads idle at each end of a chunk
     try:
         with _content(file) as content:
             match _format(file, content.peek(16), reading):
