@@ -32,7 +32,7 @@ def canonical(key: pl.Series) -> pl.Series:
     if kind.is_float():
         # Through text, the float32 nearest 0.1 becomes the float64 nearest 0.1.
         key = (key if kind == pl.Float64 else key.cast(pl.String).cast(pl.Float64)).fill_nan(None)
-        kind = key.dtype
+        key, kind = key.set(key == 0, 0.0), key.dtype  # not -0.0
     if key.null_count() == len(key):
         return pl.Series(key.name, dtype=pl.Null).extend_constant(None, len(key))
     if kind.is_numeric():
@@ -50,7 +50,7 @@ def canonical(key: pl.Series) -> pl.Series:
 def as_text(key: pl.Series) -> pl.Series:
     if isinstance(key.dtype, pl.Datetime) and key.dtype.time_zone:
         key = key.dt.convert_time_zone("UTC")
-    text = key.cast(pl.String)
+    text = key.dt.to_string("%T%.f") if key.dtype == pl.Time else key.cast(pl.String)  # a cast drops the fraction
     if key.dtype.is_integer() or not text.str.contains(_MAY_CHANGE).any():
         return text
     text = text.str.normalize("NFC")

@@ -55,17 +55,18 @@ def scan(spec: Spec, reading: Reading, source: Source, make_join: Callable[..., 
     with progress_bar(reading.progress) as advance:
         counting = threading.Lock()
 
-        def counted(batch: Batch) -> Batch:
-            numbers = batch.files()
+        def count(files: list[int], rows: int) -> None:
             with counting:
-                result.rows += batch.frame.height
-                result.files_with_rows.update(numbers)
-                share = len(result.files_with_rows) / len(source.files) if len(source.files) > 9 else None
-                advance(batch.frame.height, share)
+                result.rows += rows
+                result.files_with_rows.update(files)
+                advance(rows, len(result.files_with_rows) / len(source.files) if len(source.files) > 9 else None)
+
+        def counted(batch: Batch) -> Batch:
+            count(batch.files(), batch.frame.height)
             return batch
 
         def pieces(request: Request) -> Iterator[Piece]:
-            return (map(counted, piece) for piece in source.pieces(request, reading))
+            return (map(counted, piece) for piece in source.pieces(replace(request, on_skip=count), reading))
 
         if reading.on:
             labels = replace(Source.of(reading.labels, reading), place="The labels")

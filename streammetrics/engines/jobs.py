@@ -86,7 +86,7 @@ class Job:
         wanted = round((file.size or 0) / size)
         if wanted < 2 or (self.reading.input_format or file.format) != "parquet":
             return [file]
-        groups = read_footer(0, file).metadata.num_row_groups
+        groups = len(read_footer(0, file).counts)
         step = math.ceil(groups / wanted) or 1
         return [replace(file, row_groups=range(i, min(i + step, groups))) for i in range(0, groups, step)] or [file]
 

@@ -31,7 +31,8 @@ class Request:
     numbers: frozenset[str] = frozenset()  # will be read as numbers
     keys: frozenset[str] = frozenset()  # serve only to group by, so text may come as a categorical
     optional: frozenset[str] = frozenset()
-    where: Filter | None = None  # a reader may skip rows that this would drop
+    where: Filter | None = None  # a reader may skip files whose every row this would drop
+    on_skip: Callable[[list[int], int], None] = lambda files, rows: None
 
     def find(self, present: Sequence[str]) -> dict[str, list[int]]:
         """Where each column is among `present`. An exact name beats one in another case or with spaces."""

@@ -2,6 +2,8 @@
 
 import contextlib
 import datetime as dt
+import itertools
+import json
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
@@ -17,12 +19,41 @@ from streammetrics.sources.batch import SMALL_ROWS, Request
 
 def from_arrow(table: Any, columns: dict[str, int]) -> pl.DataFrame:
     table = table.select(list(columns.values())).rename_columns(list(columns))
-    for i, field in enumerate(table.schema):
-        if has_odd_offset(field.type):
-            table = table.set_column(i, field.name, table.column(i).cast(pa.timestamp(field.type.unit, "UTC")))
+    kinds = table.schema.types
+    for i, (name, kind) in enumerate(zip(columns, kinds, strict=True)):
+        if has_odd_offset(kind):
+            table = table.set_column(i, name, table.column(i).cast(pa.timestamp(kind.unit, "UTC")))
+        elif pa.types.is_decimal256(kind):  # too wide for Polars
+            table = table.set_column(i, name, table.column(i).cast(pa.string()))
     if table.num_rows < SMALL_ROWS or isinstance(table, pa.RecordBatch):
-        return pl.DataFrame(table)
-    return cast(pl.DataFrame, pl.from_arrow(table, rechunk=False))  # a scoring thread joins chunks, if need be
+        frame = pl.DataFrame(table)
+    else:
+        frame = cast(pl.DataFrame, pl.from_arrow(table, rechunk=False))  # a scoring thread joins chunks, if need be
+    for i, (kind, dtype) in enumerate(zip(kinds, frame.dtypes, strict=True)):
+        if isinstance(kind, pa.UuidType):
+            frame.replace_column(i, _uuid_text(frame.to_series(i)))
+        elif isinstance(dtype, pl.Extension):
+            frame.replace_column(i, _unwrapped(frame.to_series(i), dtype))
+    return frame
+
+
+def _uuid_text(column: pl.Series) -> pl.Series:
+    digits = pl.lit(column.bin.encode("hex"))
+    fields = [digits.str.slice(start, end - start) for start, end in itertools.pairwise((0, 8, 12, 16, 20, 32))]
+    return pl.select(pl.concat_str(fields, separator="-").alias(column.name)).to_series()
+
+
+def _unwrapped(column: pl.Series, kind: pl.Extension) -> pl.Series:
+    """An extension type as it is stored, except that a period is its start, and not a bare count of periods."""
+    stored = column.ext.storage()
+    if kind.ext_name() != "pandas.period":
+        return stored
+    try:
+        import pandas as pd
+    except ImportError:
+        raise InputError(f"Column {column.name!r} holds pandas periods. Install pandas to read them.") from None
+    counts, length = stored.fill_null(pd.NaT.value).to_numpy(), json.loads(kind.ext_metadata() or "")["freq"]
+    return _from_pandas_column(column.name, pd.PeriodIndex.from_ordinals(counts, freq=length))
 
 
 def has_odd_offset(kind: Any) -> bool:

@@ -29,7 +29,12 @@ class Footer(NamedTuple):
     number: int
     file: File
     metadata: Any
+    paths: list[list[str]]  # of the leaf columns
+    counts: list[int]  # of the rows in each row group
     content: Any  # of a small file
+
+    def groups(self) -> range:
+        return self.file.row_groups or range(len(self.counts))
 
     def is_small(self) -> bool:
         return self.metadata.num_rows < SMALL_ROWS and self.file.row_groups is None
@@ -51,8 +56,12 @@ def read_footer(number: int, file: File) -> Footer:
             content = source.read_buffer() if file.size <= (_SMALL_OBJECT if file.filesystem else _SMALL_FILE) else None
             reader = pq.ParquetReader()
             reader.open(source if content is None else pa.BufferReader(content))
-            return Footer(number, file, reader.metadata, content)
-    except LIBRARY_ERRORS as error:
+        metadata = reader.metadata
+        counts = [metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)]
+        if sum(counts) != metadata.num_rows:
+            raise ValueError(f"it claims {metadata.num_rows:,} rows, and its row groups {sum(counts):,}")
+        return Footer(number, file, metadata, reader.column_paths, counts, content)
+    except (*LIBRARY_ERRORS, ValueError) as error:
         if getattr(error, "errno", None) or (file.filesystem and isinstance(error, OSError)):
             raise file.unreadable(error) from None
         cause = "it has zero bytes" if file.size == 0 else reason(error)
@@ -73,7 +82,7 @@ def read_parquet(
         first = next(alike)
         columns = _columns(first, request)
         skipped = excluded if request.where and not columns.among_read.keys() & request.where.columns else ()
-        wanted = (footer for footer in itertools.chain([first], alike) if footer.number not in skipped)
+        wanted = (footer for footer in itertools.chain([first], alike) if not _skips(footer, skipped, request))
         for is_small, run in itertools.groupby(wanted, Footer.is_small):
             if is_small:
                 yield from (_read_together(bundle, columns, places) for bundle in _bundles(run))
@@ -84,9 +93,15 @@ def read_parquet(
                 yield from as_pieces(pieces[0]) if len(files) == len(pieces) == 1 else pieces
 
 
-def _schema(footer: Footer) -> tuple[Any, bytes | None]:
-    # Time zones and dictionary types are recorded only in the Arrow schema.
-    return footer.metadata.schema, (footer.metadata.metadata or {}).get(b"ARROW:schema")
+def _skips(footer: Footer, skipped: Collection[int], request: Request) -> bool:
+    if footer.number in skipped:
+        request.on_skip([footer.number], sum(footer.counts[i] for i in footer.groups()))
+    return footer.number in skipped
+
+
+def _schema(footer: Footer) -> tuple[Any, ...]:
+    # A Parquet schema compares only its leaves. Time zones and dictionary types are only in the Arrow schema.
+    return footer.metadata.schema, footer.paths, (footer.metadata.metadata or {}).get(b"ARROW:schema")
 
 
 def _bundles(footers: Iterable[Footer]) -> Iterator[list[Footer]]:
@@ -103,7 +118,7 @@ def _bundles(footers: Iterable[Footer]) -> Iterator[list[Footer]]:
 
 def _columns(footer: Footer, request: Request) -> _Columns:
     with _opened(footer) as reader:
-        names, owners = reader.schema_arrow.names, [path[0] for path in reader.column_paths]
+        names, owners = reader.schema_arrow.names, [path[0] for path in footer.paths]
     wanted = [names[i] for i in sorted(set(request.resolve(names, footer.file.name).values()))]
     among_read = request.resolve(wanted, footer.file.name)
     keys = {wanted[among_read[name]] for name in request.keys & among_read.keys()}
@@ -116,8 +131,7 @@ def _columns(footer: Footer, request: Request) -> _Columns:
 
 def _runs(footer: Footer) -> Iterator[tuple[range, int]]:
     """Neighbouring row groups that together fill a batch, and the position of their first row."""
-    counts = [footer.metadata.row_group(i).num_rows for i in range(footer.metadata.num_row_groups)]
-    groups = footer.file.row_groups or range(len(counts))
+    counts, groups = footer.counts, footer.groups()
     start, position, rows = groups.start, _first_position(footer) + sum(counts[: groups.start]), 0
     for i in groups:
         rows += counts[i]
@@ -135,6 +149,9 @@ def _read_groups(
 ) -> Iterator[Batch]:
     with _opened(footer, columns.dictionaries) as reader:
         for batch in reader.iter_batches(_BATCH_ROWS, list(groups), columns.leaves, use_threads=False):
+            for column in batch.columns:
+                if pa.types.is_dictionary(column.type):  # pyarrow has not checked its codes
+                    column.validate(full=True)
             yield Batch(from_arrow(batch, columns.among_read), places, position)
             position += batch.num_rows
 
@@ -162,6 +179,8 @@ def _opened(footer: Footer, dictionaries: Sequence[int] = ()) -> Iterator[Any]:
             pre_buffer=False,
             buffer_size=_SMALL_OBJECT if file.filesystem else _SMALL_FILE,
             read_dictionary=dictionaries,
+            page_checksum_verification=True,
+            arrow_extensions_enabled=True,  # or a UUID would be mere bytes
             coerce_int96_timestamp_unit="us",  # Spark's times; in nanoseconds the year 9999 would wrap round
         )
         yield reader

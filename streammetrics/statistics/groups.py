@@ -18,7 +18,7 @@ _SAMPLE = 4096
 
 def _fits_word(kind: pl.DataType) -> bool:
     """Whether its values, or their codes, are numbers of up to 64 bits."""
-    return not isinstance(kind, pl.String | pl.Null | pl.Time | pl.Decimal | pl.Int128 | pl.UInt128)
+    return not isinstance(kind, pl.String | pl.Null | pl.Decimal | pl.Int128 | pl.UInt128)
 
 
 class Grouper:

@@ -5,7 +5,6 @@ import os
 import sys
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -173,46 +172,6 @@ def test_hive_partitions_are_columns(groups, score, write, extension):
 def test_a_column_in_the_file_beats_its_folder(groups, write):
     assert groups(write(FRAME, "k=z/a.parquet")) == {"a": 0.5, "b": 2.25}
     assert groups("k=z/a.parquet", where="k = 'a'") == {"a": 0.5}
-
-
-def test_partitions_that_fail_where_are_not_decoded(score, refusal, write, here):
-    for day in ("2024-01-01", "2024-01-02", "2024-01-10"):
-        write(FRAME.drop("k"), f"t/day={day}/a.parquet")
-    damaged = here / "t/day=2024-01-01/a.parquet"
-    damaged.write_bytes(b"PAR1" + b"\xff" * 40 + damaged.read_bytes()[44:])
-    assert score("t", where="day > '2024-01-01'")["n"] == 4
-    assert "day=2024-01-01/a.parquet cannot be read" in refusal("t", where="day < '2024-01-10'")
-    assert "`where` leaves none" in refusal("t", where="day > '2025-01-01'")
-
-
-def test_parquet_files_of_all_sizes_keep_their_row_numbers(score, refusal, here):
-    sizes = [10, 0, 20, 40_000, 5, 900_000, 7]
-    for wrong in (None, 2, 3, 5, 6):
-        for number, size in enumerate(sizes):
-            p = np.ones(size)
-            p[-1:] = np.inf if number == wrong else 1
-            pq.write_table(pa.table({"y": np.zeros(size), "p": p}), f"{number}.parquet", row_group_size=30_000)
-        if wrong is None:
-            assert score("*.parquet")["ssr"] == sum(sizes)
-        else:
-            assert refusal("*.parquet").startswith(f"{wrong}.parquet, row {sizes[wrong]}, column 'p'")
-
-
-def test_spark_times_beyond_nanoseconds_keep_their_year(score, here):
-    times = [dt.datetime(1500, 6, 1), dt.datetime(2024, 6, 1), dt.datetime(9999, 6, 1)]
-    pq.write_table(pa.table({"y": [0] * 3, "p": [1] * 3, "t": times}), "a.parquet", flavor="spark", store_schema=False)
-    assert score("a.parquet", time="t").to_polars()["t"].to_list() == times
-
-
-@pytest.mark.parametrize("keys", [["a", "b"], [7, 8], [dt.date(2024, 1, 1), dt.date(2024, 1, 2)]])
-@pytest.mark.parametrize("row_group", [3, 25, 50])
-def test_row_groups_of_any_size_are_streamed(groups, refusal, here, monkeypatch, keys, row_group):
-    monkeypatch.setattr("streammetrics.sources.parquet.SMALL_ROWS", 1)
-    monkeypatch.setattr("streammetrics.sources.parquet._BATCH_ROWS", 4)
-    table = {"P": [1, 3] * 25, "k": keys * 25, "y": [0] * 50, "x": [0] * 44 + [float("inf")] * 6, "y.z": [1] * 50}
-    pq.write_table(pa.table(table), "a.parquet", row_group_size=row_group)
-    assert groups("a.parquet") == {keys[0]: 1, keys[1]: 3}
-    assert refusal("a.parquet", y_true="x").startswith("a.parquet, row 45, column 'x'")
 
 
 @pytest.mark.parametrize("name", ["*", "a.b", "a b"])

@@ -39,6 +39,15 @@ def test_different_keys_stay_apart(groups):
     assert len(groups(frames(keys))) == len(keys)
 
 
+def test_zero_has_no_sign_among_fractions(groups):
+    assert groups({"k": [0.0, -0.0, 0.5], "y": [0, 0, 0], "p": [1, 3, 5]}) == {0: 2, 0.5: 5}
+
+
+def test_times_of_day_keep_their_fractions(groups):
+    keys = [dt.time(1), dt.time(1, 0, 0, 1000), None]
+    assert groups({"k": keys, "y": [0, 0, 0], "p": [1, 2, 3]}) == {"01:00:00": 1, "01:00:00.001": 2, None: 3}
+
+
 def test_a_number_in_parquet_meets_its_text_in_csv(groups, write):
     files = [write(pl.DataFrame({"k": [7], "y": [0], "p": [1]}), "a.parquet"), write("k,y,p\n7,0,3\n007,0,5\n")]
     assert groups(files) == {"7": 2, "007": 5}

@@ -1,0 +1,124 @@
+import datetime as dt
+import uuid
+from decimal import Decimal
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import streammetrics as sm
+
+FRAME = pl.DataFrame({"k": ["a", "b"], "y": [1.5, 2], "p": [2.0, 4.25]})
+
+
+def test_partitions_that_fail_where_are_not_decoded(score, refusal, write, here):
+    for day in ("2024-01-01", "2024-01-02", "2024-01-10"):
+        write(FRAME.drop("k"), f"t/day={day}/a.parquet")
+    damaged = here / "t/day=2024-01-01/a.parquet"
+    damaged.write_bytes(b"PAR1" + b"\xff" * 40 + damaged.read_bytes()[44:])
+    assert score("t", where="day > '2024-01-01'")["n"] == 4
+    assert "day=2024-01-01/a.parquet cannot be read" in refusal("t", where="day < '2024-01-10'")
+    assert "`where` leaves none" in refusal("t", where="day > '2025-01-01'")
+
+
+def test_parquet_files_of_all_sizes_keep_their_row_numbers(score, refusal, here):
+    sizes = [10, 0, 20, 40_000, 5, 900_000, 7]
+    for wrong in (None, 2, 3, 5, 6):
+        for number, size in enumerate(sizes):
+            p = np.ones(size)
+            p[-1:] = np.inf if number == wrong else 1
+            pq.write_table(pa.table({"y": np.zeros(size), "p": p}), f"{number}.parquet", row_group_size=30_000)
+        if wrong is None:
+            assert score("*.parquet")["ssr"] == sum(sizes)
+        else:
+            assert refusal("*.parquet").startswith(f"{wrong}.parquet, row {sizes[wrong]}, column 'p'")
+
+
+def test_spark_times_beyond_nanoseconds_keep_their_year(score, here):
+    times = [dt.datetime(1500, 6, 1), dt.datetime(2024, 6, 1), dt.datetime(9999, 6, 1)]
+    pq.write_table(pa.table({"y": [0] * 3, "p": [1] * 3, "t": times}), "a.parquet", flavor="spark", store_schema=False)
+    assert score("a.parquet", time="t").to_polars()["t"].to_list() == times
+
+
+@pytest.mark.parametrize("keys", [["a", "b"], [7, 8], [dt.date(2024, 1, 1), dt.date(2024, 1, 2)]])
+@pytest.mark.parametrize("row_group", [3, 25, 50])
+def test_row_groups_of_any_size_are_streamed(groups, refusal, here, monkeypatch, keys, row_group):
+    monkeypatch.setattr("streammetrics.sources.parquet.SMALL_ROWS", 1)
+    monkeypatch.setattr("streammetrics.sources.parquet._BATCH_ROWS", 4)
+    table = {"P": [1, 3] * 25, "k": keys * 25, "y": [0] * 50, "x": [0] * 44 + [float("inf")] * 6, "y.z": [1] * 50}
+    pq.write_table(pa.table(table), "a.parquet", row_group_size=row_group)
+    assert groups("a.parquet") == {keys[0]: 1, keys[1]: 3}
+    assert refusal("a.parquet", y_true="x").startswith("a.parquet, row 45, column 'x'")
+
+
+@pytest.mark.parametrize("where", ["k = 1", "k = 1 AND p > 0"])
+def test_skipped_files_are_parts_like_any_other(write, where):
+    for k in (1, 2):
+        write(FRAME.drop("k"), f"t/k={k}/{k}.parquet")
+    assert len(sm.Accumulator(y_true="y", y_pred="p").update("t", where=where).parts) == 2
+    assert [
+        part.content for part in sm.Accumulator(y_true="y", y_pred="p").update("t", where=where, part="a").parts
+    ] == ["4"]
+    monitor = sm.Monitor("m.db", y_true="y", y_pred="p", where=where)
+    monitor.run("t")
+    Path("t/k=2/2.parquet").rename("t/k=1/2.parquet")
+    monitor.run("t")
+    assert monitor.finalize()["n"] == 4
+
+
+@pytest.mark.parametrize("rows", [1, 40_000])
+def test_list_columns_may_differ_in_order(score, here, rows):
+    table = pa.table({"y": [[10.0]] * rows, "p": [[12.0]] * rows})
+    for order in ("yp", "py"):
+        pq.write_table(table.select(list(order)), f"{order}.parquet", store_schema=False)
+    assert score("*.parquet")["bias"] == 2
+
+
+def test_uuids_meet_their_text(groups, write):
+    key = uuid.UUID("0123abcd-4567-89ef-0011-2233445566ff")
+    table = pa.table({"k": pa.array([key.bytes, None], pa.uuid()), "y": [0, 0], "p": [1, 5]})
+    pq.write_table(table, "a.parquet", store_schema=False)
+    assert groups(["a.parquet", write(f"k,y,p\n{key},0,3\n")]) == {str(key): 2, None: 5}
+
+
+def test_periods_are_their_starts(groups, here):
+    frame = pd.DataFrame({"k": pd.PeriodIndex(["2024-01", "2024-03", None], freq="M"), "y": 0, "p": [1, 2, 3]})
+    frame.to_parquet("a.parquet")
+    expected = {dt.datetime(2024, 1, 1): 1, dt.datetime(2024, 3, 1): 2, None: 3}
+    assert groups("a.parquet") == groups("a.parquet", time="k") == groups(frame) == expected
+
+
+def test_other_extension_types_are_read_as_stored(groups, refusal, here):
+    pq.write_table(pa.table({"k": pa.array(["[]"], pa.json_()), "y": [0], "p": [1]}), "a.parquet")
+    assert groups("a.parquet") == {"[]": 1}
+    pd.DataFrame({"k": pd.interval_range(0, 1), "y": 0, "p": 1}).to_parquet("b.parquet")
+    assert "cannot be a key" in refusal("b.parquet", by="k")
+
+
+def test_the_widest_decimals_are_numbers(score, here):
+    columns = {name: pa.array([Decimal(value)], pa.decimal256(76, 38)) for name, value in (("y", 0), ("p", "1.25"))}
+    pq.write_table(pa.table(columns), "a.parquet")
+    assert score("a.parquet")["mae"] == 1.25
+
+
+@pytest.mark.parametrize("damage", ["row count", "name", "code", "value"])
+def test_damage_that_the_format_can_show_is_an_error(refusal, here, capfd, damage):
+    random = np.random.default_rng(0)
+    y, keys = random.random(50_000), random.integers(0, 50, 50_000).astype(str)
+    options = {"compression": "none", "use_dictionary": ["k"], "write_page_checksum": damage == "value"}
+    pq.write_table(pa.table({"k": keys, "y": y, "p": y, "unused": y}), "a.parquet", **options)
+    content, metadata = bytearray(Path("a.parquet").read_bytes()), pq.read_metadata("a.parquet")
+    at, wrong = {
+        "row count": (content.rindex(b"\x16\xa0\x8d\x06"), b"\x16\xa0\x8c"),
+        "name": (content.index(b"unused"), b"\xff"),
+        "code": (metadata.row_group(0).column(0).data_page_offset + 500, b"\xff" * 6),
+        "value": (content.index(y[9].tobytes()), bytes(8)),
+    }[damage]
+    content[at : at + len(wrong)] = wrong
+    Path("a.parquet").write_bytes(content)
+    assert refusal("a.parquet", by="k").startswith("a.parquet ")
+    assert not capfd.readouterr().err
