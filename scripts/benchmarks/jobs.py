@@ -4,6 +4,7 @@ import functools
 import itertools
 import os
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -161,7 +162,7 @@ def _timed_on(cores, path, options):
         "as sm\n"
         "def run(): "
         f"start = time.perf_counter(); sm.evaluate({path!r}, **{options!r}); return time.perf_counter() - start\n"
-        "print(sorted(run() for _ in range(5))[2])"
+        "print(sorted(run() for _ in range(3))[1])"
     )
     return float(process(sys.executable, "-c", code)())
 
@@ -172,9 +173,9 @@ def cores(data, repeats):
         (["y", "p", "store"], "parquet", 1, ["store"]),
         (["y", "p", "store", "region", "ts", "w"], "csv", 0.2, []),
     ):
-        one, two = (
-            _timed_on(count, data.file(columns, kind, int(data.rows * share)), PAIR | {"by": by}) for count in (1, 2)
-        )
+        path = data.file(columns, kind, int(data.rows * share))
+        turns = [[_timed_on(count, path, PAIR | {"by": by}) for count in (1, 2)] for _ in range(repeats)]
+        one, two = map(statistics.median, zip(*turns, strict=True))
         yield f"{kind}{' by store' if by else ''}: one core {duration(one)}  two {duration(two)}  = {one / two:.2f}x"
 
 

@@ -13,7 +13,7 @@ from enum import IntEnum
 import numpy as np
 
 from streammetrics.compiling import Floats, Ints, OutFloats, OutInts, inner, kernel
-from streammetrics.intrinsics import bits_of, float_from
+from streammetrics.intrinsics import bits_of, float_from, prefetch
 from streammetrics.statistics.index import Index
 
 
@@ -148,6 +148,8 @@ def _count(
         _bin_rows(grid, y[low:], p[low:], w[low:], own_cells, own_weights)
         for i in range(count):
             own_cells[i] |= (first + (own_groups[i] * stride if len(groups) else 0)) << _BIN_BITS
+        for i in range(count if grid == Grid.JOINT.value else 0):  # the others' bins are few, and stay at hand
+            prefetch(cache, _place(own_cells[i]))
         left += _absorb(own_cells, own_weights, cache) if len(cache) else count
     return left
 
@@ -177,15 +179,19 @@ def _absorb(cells: OutInts, weights: OutFloats, cache: OutFloats) -> int:
     """Add rows to the cache. What they push out of it moves to the front of their arrays; returns how many."""
     pushed_out = 0
     for i in range(len(cells)):
-        cell, weight = cells[i], weights[i]
-        # Neighbouring bins get neighbouring places, in both directions of the joint grid.
-        place = 2 * (((cell & 0x7FFF) + (cell >> 15) * 257 + (cell >> _BIN_BITS) * 2053) & (_RECENT - 1))
+        cell, weight, place = cells[i], weights[i], _place(cells[i])
         if bits_of(cache[place]) != cell:
             cells[pushed_out], weights[pushed_out] = bits_of(cache[place]), cache[place + 1]
             pushed_out += cache[place + 1] > 0
             cache[place], cache[place + 1] = float_from(cell), 0.0
         cache[place + 1] += weight
     return pushed_out
+
+
+@inner
+def _place(cell: int) -> int:
+    """Neighbouring bins get neighbouring places, in both directions of the joint grid."""
+    return 2 * (((cell & 0x7FFF) + (cell >> 15) * 257 + (cell >> _BIN_BITS) * 2053) & (_RECENT - 1))
 
 
 @kernel
