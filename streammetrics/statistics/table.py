@@ -143,6 +143,8 @@ def combine(tables: Sequence[Table]) -> Table:
         # Many tiny tables, as from a training loop, are cheaper to fold in one call.
         first._fold(np.concatenate([table.values for table in tables]), np.arange(len(targets)), targets, values)
         return Table(first.layout, keys, values)
+    if rest and values.nbytes > Pile.SMALL:  # while its pages are still untouched
+        Table(first.layout, keys, values).check_budget(values.nbytes)
     sketch, histograms = BinCounter(), BinCounter()
     for number, table in enumerate(tables):
         own, targets = targets[: len(table.values)], targets[len(table.values) :]
