@@ -37,6 +37,14 @@ def from_arrow(table: Any, columns: dict[str, int]) -> pl.DataFrame:
     return frame
 
 
+def with_codes_checked(table: Any) -> Any:
+    """For what pyarrow has read from a file, since it lets a code lie outside its dictionary."""
+    for column in table.columns:
+        if pa.types.is_dictionary(column.type):
+            column.validate(full=True)
+    return table
+
+
 def _uuid_text(column: pl.Series) -> pl.Series:
     digits = pl.lit(column.bin.encode("hex"))
     fields = [digits.str.slice(start, end - start) for start, end in itertools.pairwise((0, 8, 12, 16, 20, 32))]

@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from streammetrics.sources.batch import ROW_BITS, Batch, Request
+from streammetrics.sources.conversions import with_codes_checked
 from streammetrics.sources.files import File
 from streammetrics.sources.frames import arrow_frames
 
@@ -21,7 +22,9 @@ def read_arrow(file: File, content: Any, first: int, places: Sequence[str], requ
             batches = map(reader.get_batch, range(reader.num_record_batches))
         else:
             batches = reader = pa.ipc.open_stream(content)
-        for frame in arrow_frames(batches, request.resolve(reader.schema.names, places[first >> ROW_BITS])):
+        columns = request.resolve(reader.schema.names, places[first >> ROW_BITS])
+        wanted = (with_codes_checked(batch.select(list(columns.values()))) for batch in batches)
+        for frame in arrow_frames(wanted, {name: i for i, name in enumerate(columns)}):
             yield Batch(frame, places, first)
             first += frame.height
 

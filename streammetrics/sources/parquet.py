@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from streammetrics.errors import InputError, reason
 from streammetrics.parallel import REQUESTS, ordered_map
 from streammetrics.sources.batch import BATCH_ROWS, ROW_BITS, SMALL_ROWS, Batch, Piece, Request, as_pieces
-from streammetrics.sources.conversions import from_arrow
+from streammetrics.sources.conversions import from_arrow, with_codes_checked
 from streammetrics.sources.files import File
 from streammetrics.sources.frames import LIBRARY_ERRORS
 
@@ -149,10 +149,7 @@ def _read_groups(
 ) -> Iterator[Batch]:
     with _opened(footer, columns.dictionaries) as reader:
         for batch in reader.iter_batches(_BATCH_ROWS, list(groups), columns.leaves, use_threads=False):
-            for column in batch.columns:
-                if pa.types.is_dictionary(column.type):  # pyarrow has not checked its codes
-                    column.validate(full=True)
-            yield Batch(from_arrow(batch, columns.among_read), places, position)
+            yield Batch(from_arrow(with_codes_checked(batch), columns.among_read), places, position)
             position += batch.num_rows
 
 
@@ -160,7 +157,7 @@ def _read_together(footers: list[Footer], columns: _Columns, places: Sequence[st
     tables = []
     for footer in footers:
         with _opened(footer) as reader:
-            tables.append(reader.read_all(columns.leaves, use_threads=False))
+            tables.append(with_codes_checked(reader.read_all(columns.leaves, use_threads=False)))
     with _blaming(footers[0].file):
         frame = from_arrow(pa.concat_tables(tables), columns.among_read)
     positions = [np.arange(len(table)) + _first_position(footer) for footer, table in zip(footers, tables, strict=True)]

@@ -174,6 +174,14 @@ def test_a_column_in_the_file_beats_its_folder(groups, write):
     assert groups("k=z/a.parquet", where="k = 'a'") == {"a": 0.5}
 
 
+def test_a_code_outside_its_dictionary_is_an_error(refusal, here, capfd):
+    table = pa.table({"k": pa.DictionaryArray.from_arrays([0, 9], ["a", "b"], safe=False), "y": [0, 0], "p": [1, 1]})
+    with pa.ipc.new_file("a.arrow", table.schema) as writer:
+        writer.write(table)
+    assert refusal("a.arrow", by="k").startswith("a.arrow cannot be read")
+    assert not capfd.readouterr().err
+
+
 @pytest.mark.parametrize("name", ["*", "a.b", "a b"])
 def test_column_names_are_never_patterns(score, write, name):
     frame = pl.DataFrame({name: [1.0], "y": [5.0], "p": [3.0]})
