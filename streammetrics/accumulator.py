@@ -7,16 +7,18 @@ import secrets
 from collections.abc import Iterable, Mapping
 from typing import Any, Self, Unpack
 
-from streammetrics import engines, state, storage
 from streammetrics.errors import InputError, OptionError, StateError
-from streammetrics.loose_arrays import Arrays, fitted
+from streammetrics.execution import engines
+from streammetrics.execution.arrays import Arrays, fitted
+from streammetrics.execution.scan import Zone, empty_table, file_parts
 from streammetrics.options import ColumnOptions, Reading, ReadingOptions, Spec, View, ViewOptions
-from streammetrics.parts import ANONYMOUS, NAMED, Part, Parts
 from streammetrics.result import Result
-from streammetrics.scan import Zone, empty_table, file_parts
 from streammetrics.sources.source import Source
-from streammetrics.state import State
+from streammetrics.state import format as state_format
+from streammetrics.state.format import State
+from streammetrics.state.parts import ANONYMOUS, NAMED, Part, Parts
 from streammetrics.statistics.table import Pile, Table
+from streammetrics.storage import whole_files
 from streammetrics.views.sheet import Sheet
 
 _DEFAULT_READING = Reading()
@@ -73,7 +75,7 @@ class Accumulator:
         else:
             parts = [files[number] for number in sorted(done.files_with_rows & files.keys())]
             parts += self._anonymous() if done.rows and (done.files_with_rows - files.keys() or not files) else ()
-        self._commit(spec, done.table, parts, [*source.notes, *done.matches.notes()])
+        self._commit(spec, done.table, parts, [*source.notes, *done.omissions.notes(), *done.matches.notes()])
         return self
 
     def merge(self, other: Accumulator, *, skip_duplicates: bool = False) -> Self:
@@ -110,16 +112,16 @@ class Accumulator:
         view = View.of(options)
         return Result(Sheet.of(State(self._spec, self._tables.total(), notes=tuple(self._notes)), view))
 
-    def save(self, path: storage.Location, *, storage_options: Mapping[str, Any] | None = None) -> None:
+    def save(self, path: whole_files.Location, *, storage_options: Mapping[str, Any] | None = None) -> None:
         """Write the state to a path or URL, atomically."""
-        storage.write_bytes(path, state.encode(self.state()), storage_options)
+        whole_files.write_bytes(path, state_format.encode(self.state()), storage_options)
 
     def to_bytes(self) -> bytes:
-        return bytes(state.encode(self.state()))
+        return bytes(state_format.encode(self.state()))
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        return cls.from_state(state.decode(bytes(data), "The data"))
+        return cls.from_state(state_format.decode(bytes(data), "The data"))
 
     @property
     def parts(self) -> tuple[Part, ...]:

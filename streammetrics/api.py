@@ -3,14 +3,15 @@
 from collections.abc import Mapping
 from typing import Any, Unpack
 
-from streammetrics import remote, state, storage
 from streammetrics.accumulator import Accumulator
 from streammetrics.errors import InputError
 from streammetrics.monitor.store import Store, is_store
 from streammetrics.options import EvaluateOptions, Reading, Spec, View, split
 from streammetrics.result import Result
-from streammetrics.state import State
+from streammetrics.state import format as state_format
+from streammetrics.state.format import State
 from streammetrics.statistics import terms
+from streammetrics.storage import remote, whole_files
 from streammetrics.views.sheet import Outline
 
 # Files go under one name where no state outlives the scan, which spares them their fingerprints.
@@ -40,12 +41,12 @@ def evaluate(
     return accumulator.finalize(**view)
 
 
-def load(path: storage.Location, *, storage_options: Mapping[str, Any] | None = None) -> Accumulator:
+def load(path: whole_files.Location, *, storage_options: Mapping[str, Any] | None = None) -> Accumulator:
     """Open a saved state, or what a monitor store holds now."""
     if not remote.is_url(str(path)) and is_store(path):
         with Store.reading(path) as store:
             return Accumulator.from_state(store.state())
-    return Accumulator.from_state(state.decode(storage.read_bytes(path, storage_options), str(path)))
+    return Accumulator.from_state(state_format.decode(whole_files.read_bytes(path, storage_options), str(path)))
 
 
 def require_scored_rows(held: State, where: str | None) -> None:

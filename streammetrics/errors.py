@@ -6,6 +6,20 @@ Messages name options in backticks, by their Python names; the command line resp
 import contextlib
 import difflib
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+
+class Place(NamedTuple):
+    """Where in the input something is."""
+
+    source: str  # a file's name, or words such as "The data"
+    row: int | None = None
+    column: str | None = None
+
+    def __str__(self) -> str:
+        row = "" if self.row is None else f", row {self.row}"
+        column = "" if self.column is None else f", column {self.column!r}"
+        return f"{self.source}{row}{column}"
 
 
 class StreamMetricsError(Exception):
@@ -17,7 +31,11 @@ class OptionError(StreamMetricsError, ValueError):
 
 
 class InputError(StreamMetricsError, ValueError):
-    """The data cannot be read, or holds a wrong value."""
+    """The data cannot be read, or holds a wrong value. `place` says where, if it lies in one source."""
+
+    def __init__(self, message: str, place: Place | None = None) -> None:
+        super().__init__(message)
+        self.place = place
 
 
 class StateError(StreamMetricsError):

@@ -11,7 +11,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-NEED_A_CLUSTER = {"scaling-out.md"}  # tests/engines runs the examples that this page quotes
+NEED_A_CLUSTER = {"scaling-out.md"}  # tests/execution runs the examples that this page quotes
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if p.name not in NEED_A_CLUSTER], ids=lambda page: page.name)

@@ -8,18 +8,19 @@ import time
 from dataclasses import replace
 from typing import Any
 
-from streammetrics import engines, remote
 from streammetrics.accumulator import Accumulator
 from streammetrics.api import UNSAVED, load, require_scored_rows
 from streammetrics.cli.messages import say
 from streammetrics.cli.presenting import Presenter, check_destinations
 from streammetrics.errors import BusyError, OptionError, StateError, StreamMetricsError, counted
+from streammetrics.execution import engines
 from streammetrics.monitor.monitor import Monitor
 from streammetrics.monitor.settings import POLICIES
 from streammetrics.monitor.store import Store, is_store
 from streammetrics.options import Reading, Spec, View, split
 from streammetrics.sources.files import list_files, would_match
 from streammetrics.sources.source import Source
+from streammetrics.storage import remote
 
 Options = dict[str, Any]
 
@@ -37,7 +38,7 @@ def evaluate(options: Options) -> int:
     if save == "-":
         raise OptionError("--save needs a file or URL.")
     source = Source.of(paths, reading)
-    labels = Source.of(reading.labels, reading) if reading.on else Source()
+    labels = Source.of(reading.labels, reading) if reading.joins else Source()
     check_destinations([save, presenter.output], (file.location for file in source.files + labels.files), credentials)
 
     accumulator = Accumulator(**accumulated)

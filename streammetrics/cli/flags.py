@@ -64,6 +64,8 @@ reading = _group(
     choice("--missing", "What to do with a missing truth or prediction (default skip, and count)."),
     _repeated("--labels", "SOURCE", "Files that hold the truth."),
     _repeated("--on", "KEY[=KEY]", "The column that joins predictions to labels, and its name there."),
+    _switch("--positional", "In place of --on: row i of the predictions meets row i of the labels."),
+    choice("--bad-rows", "What to do with a row of text that cannot be parsed (default error)."),
     choice("--duplicate-labels", "Which label counts when a key has several (default error)."),
     choice("--input-format", "Default: by content and extension."),
     _value("--separator", "CHAR", "Default: the comma, semicolon, tab or pipe that the header uses."),

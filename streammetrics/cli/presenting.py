@@ -11,14 +11,14 @@ from typing import Any
 
 import click
 
-from streammetrics import remote, storage
 from streammetrics.cli.messages import as_flags, say
 from streammetrics.errors import OptionError, suggestion
 from streammetrics.monitor.store import is_store
 from streammetrics.options import Spec, View
 from streammetrics.output import data, tables
 from streammetrics.output.document import Document
-from streammetrics.state import State
+from streammetrics.state.format import State
+from streammetrics.storage import remote, whole_files
 from streammetrics.views.checks import Check
 from streammetrics.views.sheet import Outline, Sheet
 
@@ -76,7 +76,7 @@ class Presenter:
         content = self._render(document if succeeded is None else replace(document, succeeded=succeeded))
         encoded = f"{content}\n".encode() if isinstance(content, str) else content
         if self.output not in (None, "-"):
-            storage.write_bytes(self.output or "", encoded, storage_options)
+            whole_files.write_bytes(self.output or "", encoded, storage_options)
         elif self.chosen_format == "table":
             click.echo(encoded.decode().encode(sys.stdout.encoding, "backslashreplace"), nl=False)
         else:

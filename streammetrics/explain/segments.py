@@ -10,7 +10,7 @@ import polars as pl
 from streammetrics.errors import counted
 from streammetrics.explain.finding import Finding, keys_at, label, rough, share
 from streammetrics.explain.profile import FEW_ROWS, Profile
-from streammetrics.keys import frame_of, sort_order
+from streammetrics.keys.values import frame_of, sort_order
 from streammetrics.metrics.calculation import Values
 from streammetrics.metrics.finishing import Totals
 from streammetrics.statistics import terms

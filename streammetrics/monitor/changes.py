@@ -8,10 +8,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from streammetrics import remote
 from streammetrics.errors import InputError
 from streammetrics.monitor.store import PRESENT, REMOVED, Entry, Store
 from streammetrics.sources.files import File
+from streammetrics.storage import remote
 
 UNSURE = -1  # a modification time that matches no file's, so the content is compared again
 _BLOCK = 1 << 23

@@ -12,16 +12,16 @@ import numpy as np
 import polars as pl
 
 from streammetrics.errors import InputError
+from streammetrics.execution.scan import Zone, empty_table, file_part, scan
 from streammetrics.monitor.changes import Seen
 from streammetrics.monitor.store import SUPERSEDED, Entry, Store
 from streammetrics.options import Reading, Spec
-from streammetrics.scan import Zone, empty_table, file_part, scan
 from streammetrics.sources.batch import Batch
 from streammetrics.sources.files import COMPRESSED, File
 from streammetrics.sources.labels import Join
 from streammetrics.sources.rows import FILE_KEY, label_column
 from streammetrics.sources.source import Source
-from streammetrics.state import State
+from streammetrics.state.format import State
 from streammetrics.statistics.table import Table, combine
 
 
@@ -58,13 +58,13 @@ def take(jobs: list[Job], store: Store, spec: Spec, reading: Reading) -> None:
     except InputError as error:
         raise InputError(f"{files[0].name}: {error}") from None
 
-    labels = reading.labels.files if reading.on else []
+    labels = reading.labels.files if reading.joins else []
     waiting = range(len(jobs)) if any(map(_may_be_cut_short, labels)) else memory.waiting
     version, tables = labels_version(labels), {0: table} if keyed is spec else table.split(FILE_KEY)
     for number, job in enumerate(jobs):
         entry = job.seen.entry()._replace(part=parts.get(number), waiting_on=version if number in waiting else None)
         added = store.add(entry, State(spec, tables.get(number) or empty_table(spec)))
-        if reading.on:
+        if reading.joins:
             store.move_blobs(_draft(number), added)
 
 

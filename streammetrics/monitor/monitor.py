@@ -4,19 +4,19 @@ import json
 import time
 from typing import Any, Unpack
 
-from streammetrics import engines
 from streammetrics.errors import OptionError
+from streammetrics.execution import engines
 from streammetrics.monitor.intake import admit_zone
 from streammetrics.monitor.run import Run, Runner
 from streammetrics.monitor.settings import settle
 from streammetrics.monitor.store import STREAMED, Entry, Store
 from streammetrics.options import MonitorOptions, View, ViewOptions, clean
-from streammetrics.parts import NAMED, Part
 from streammetrics.result import Result
 from streammetrics.sources.source import Source, as_paths
-from streammetrics.state import State
+from streammetrics.state.format import State
+from streammetrics.state.parts import NAMED, Part
 from streammetrics.statistics.table import combine
-from streammetrics.storage import Location
+from streammetrics.storage.whole_files import Location
 from streammetrics.views.sheet import Sheet
 
 

@@ -8,16 +8,16 @@ from collections import deque
 from dataclasses import dataclass, field, replace
 
 from streammetrics.errors import BusyError, InputError, StateError, counted, listing
+from streammetrics.execution.scan import file_part
 from streammetrics.monitor.changes import UNSURE, Changes, Seen, find_changes
 from streammetrics.monitor.intake import Job, labels_version, take
 from streammetrics.monitor.store import PRESENT, REMOVED, Entry, Store
 from streammetrics.options import Reading, Spec
-from streammetrics.parts import Part
-from streammetrics.scan import file_part
 from streammetrics.sources.files import File, list_files
 from streammetrics.sources.labels import LabelError
 from streammetrics.sources.source import Source
-from streammetrics.storage import Location
+from streammetrics.state.parts import Part
+from streammetrics.storage.whole_files import Location
 
 # A step is large enough to spread the cost of a scan and a commit, and small enough to lose to a kill.
 _STEP_FILES, _STEP_BYTES = 1000, 1 << 29
@@ -71,7 +71,7 @@ class Runner:
                     (self._run.replaced if job.old and not job.keep_old else self._run.added).append(job.seen.file.name)
         with Store.writing(self._path) as store:
             store.refresh_total()
-            if self._reading.on:
+            if self._reading.joins:
                 store.forget_old_labels()
             if self._run.problems and store.is_empty:
                 self._run.notes.append(
@@ -93,7 +93,7 @@ class Runner:
         if any(file.size is None for file in files):
             raise InputError("A monitor cannot read a pipe. In Python, pass batches to Monitor.update.")
         version, others = None, {os.path.realpath(self._path) + suffix for suffix in ("", "-journal")}
-        if self._reading.on:
+        if self._reading.joins:
             labels = list_files(self._reading.labels, self._reading, self._run.notes, may_be_empty=True)
             self._reading, version = replace(self._reading, labels=Source(labels)), labels_version(labels)
             others |= {label.location for label in labels}

@@ -4,12 +4,12 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from streammetrics import remote
 from streammetrics.errors import OptionError
+from streammetrics.execution.scan import preparation_for
 from streammetrics.monitor.store import Store
 from streammetrics.options import Reading, Spec, clean, option_names, plain, split
-from streammetrics.scan import recipe_for
 from streammetrics.sources.source import as_paths
+from streammetrics.storage import remote
 
 POLICIES = ("on_removed", "on_rewritten")
 # These change no number, and one of them may hold credentials.
@@ -49,7 +49,7 @@ def settle(store: Store, options: Mapping[str, Any]) -> tuple[Spec, Reading]:
                 f"These options conflict with the store's: {'; '.join(conflicts)}. "
                 "Leave them out, or start a new store."
             )
-    recipe_for(spec, reading)  # refuses what makes no sense
+    preparation_for(spec, reading)  # refuses what makes no sense
     store.set("accumulated", spec.as_options())
     store.set("read", kept_reading | given_reading)
     for name, value in policies.items():

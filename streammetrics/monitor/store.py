@@ -11,14 +11,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from streammetrics import state
 from streammetrics.errors import BusyError, StateError
+from streammetrics.execution.scan import empty_table
 from streammetrics.options import Spec
-from streammetrics.parts import NAMED, Part
-from streammetrics.scan import empty_table
-from streammetrics.state import State
+from streammetrics.state import format as state_format
+from streammetrics.state.format import State
+from streammetrics.state.parts import NAMED, Part
 from streammetrics.statistics.table import Pile, Table
-from streammetrics.storage import Location
+from streammetrics.storage.whole_files import Location
 
 FORMAT_VERSION = 1
 _APPLICATION = int.from_bytes(b"stmx")
@@ -202,11 +202,11 @@ class Store:
         pile = Pile(empty_table(self.spec))
         for entry in (_TOTAL, *entries):
             if data := b"".join(self.blobs(entry, "state")):
-                pile.add(state.decode(data, f"Entry {entry} of {self._name}").table)
+                pile.add(state_format.decode(data, f"Entry {entry} of {self._name}").table)
         return pile.total()
 
     def _put_state(self, entry: int, held: State) -> None:
-        data = state.encode(held) if held.table.values.any() else b""
+        data = state_format.encode(held) if held.table.values.any() else b""
         for start in range(0, len(data), _LARGEST_BLOB):
             self.add_blob(entry, "state", data[start : start + _LARGEST_BLOB])
 

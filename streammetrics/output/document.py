@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 import polars as pl
 
 from streammetrics.explain import Finding, findings
-from streammetrics.keys import sort_order
+from streammetrics.keys.values import sort_order
 from streammetrics.views.checks import Outcome
 from streammetrics.views.sheet import Sheet
 from streammetrics.views.verdict import verdicts

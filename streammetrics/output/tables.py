@@ -11,8 +11,8 @@ from rich.cells import cell_len, set_cell_size
 
 from streammetrics.metrics.catalogue import Metric
 from streammetrics.metrics.plan import COUNT_COLUMNS
+from streammetrics.options.spans import DAY
 from streammetrics.output.document import Document
-from streammetrics.spans import DAY
 from streammetrics.text import WIDTH, printable, wrap
 from streammetrics.views.wording import key_value, metric_value
 

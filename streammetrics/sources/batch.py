@@ -1,68 +1,22 @@
-"""What a reader is asked for, and what it hands back."""
+"""What a reader hands back."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from streammetrics.errors import InputError, excerpt, listing, suggestion
+from streammetrics.errors import InputError, Place, excerpt
 
 BATCH_ROWS = 1 << 19  # what large tables are cut into
 SMALL_ROWS = 1 << 15  # below this, batches are worth joining together
 
 # A position is a row's address: the number of its file, then 40 bits of row number from 1.
 ROW_BITS = 40
-
-
-class Filter(NamedTuple):
-    columns: tuple[str, ...]
-    keeps: Callable[[Batch], pl.Series]
-
-
-@dataclass(frozen=True)
-class Request:
-    columns: tuple[str, ...]
-    numbers: frozenset[str] = frozenset()  # will be read as numbers
-    keys: frozenset[str] = frozenset()  # serve only to group by, so text may come as a categorical
-    optional: frozenset[str] = frozenset()
-    where: Filter | None = None  # a reader may skip files whose every row this would drop
-    on_skip: Callable[[list[int], int], None] = lambda files, rows: None
-
-    def find(self, present: Sequence[str]) -> dict[str, list[int]]:
-        """Where each column is among `present`. An exact name beats one in another case or with spaces."""
-        found = {}
-        for name in self.columns:
-            if name in present:
-                found[name] = [i for i, other in enumerate(present) if other == name]
-            elif loose := [i for i, other in enumerate(present) if _loose(other) == _loose(name)]:
-                found[name] = loose
-        return found
-
-    def resolve(self, present: Sequence[str], place: str) -> dict[str, int]:
-        found = self.find(present)
-        for name in self.columns:
-            if name not in found and name not in self.optional:
-                raise missing_column(name, present, place)
-            if len(found.get(name, ())) > 1:
-                numbers = " and ".join(str(i + 1) for i in found[name])
-                raise InputError(f"{place}: column {name!r} appears twice (columns {numbers}). Rename one.")
-        return {name: matches[0] for name, matches in found.items()}
-
-
-def missing_column(name: str, present: Sequence[str], place: str) -> InputError:
-    option = f" Name yours with `{name}`." if name in ("y_true", "y_pred") else ""
-    columns = listing([excerpt(column) for column in present], 40) or "none"
-    return InputError(f"{place} has no column {name!r}.{suggestion(name, present)} Its columns: {columns}.{option}")
-
-
-def _loose(name: str) -> str:
-    return name.strip().casefold()
 
 
 @dataclass(frozen=True)
@@ -92,12 +46,13 @@ class Batch:
         numbers = self.file_numbers()
         return list({int(numbers[0]), *numbers[1:][numbers[1:] != numbers[:-1]].tolist()})
 
-    def place(self, row: int) -> str:
+    def place(self, row: int) -> Place:
         return describe(self.places, int(self.positions()[row]))
 
     def fault(self, row: int, column: str, problem: str) -> InputError:
         value = excerpt(self.frame[column].slice(row, 1).to_list()[0])
-        return InputError(f"{self.place(row)}, column {column!r}: {value} {problem}")
+        place = self.place(row)._replace(column=column)
+        return InputError(f"{place}: {value} {problem}", place)
 
     def filter(self, keep: pl.Series) -> Batch:
         return replace(self, frame=self.frame.filter(keep), origin=lambda: self.positions()[keep.to_numpy()])
@@ -128,8 +83,8 @@ def as_pieces(batches: Iterable[Batch]) -> Iterator[Piece]:
     return ([part] for batch in batches if batch.frame.height for part in batch.slices())
 
 
-def describe(places: Sequence[str], position: int) -> str:
-    return f"{places[position >> ROW_BITS]}, row {position & ((1 << ROW_BITS) - 1)}"
+def describe(places: Sequence[str], position: int) -> Place:
+    return Place(places[position >> ROW_BITS], position & ((1 << ROW_BITS) - 1))
 
 
 def coalesce(batches: Iterable[Batch], rows: int = 4 * SMALL_ROWS) -> Iterator[Batch]:

@@ -14,7 +14,8 @@ import pyarrow as pa
 
 from streammetrics.errors import InputError
 from streammetrics.sources.arrays import as_array
-from streammetrics.sources.batch import SMALL_ROWS, Request
+from streammetrics.sources.batch import SMALL_ROWS
+from streammetrics.sources.request import Request
 
 
 def from_arrow(table: Any, columns: dict[str, int]) -> pl.DataFrame:

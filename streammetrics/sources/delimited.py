@@ -13,11 +13,12 @@ import polars as pl
 
 from streammetrics.errors import InputError, counted, excerpt
 from streammetrics.options import Reading
-from streammetrics.parallel import ordered_map
-from streammetrics.sources.batch import Batch, Request
+from streammetrics.resources.threads import ordered_map
+from streammetrics.sources.batch import Batch
 from streammetrics.sources.chunks import Chunk, Text, decode
 from streammetrics.sources.dialect import Dialect, is_blank, read_dialect, split_rows
 from streammetrics.sources.numbers import parse_numbers
+from streammetrics.sources.request import Request
 from streammetrics.sources.shape import measure
 
 _TOGETHER = 1 << 22  # bytes

@@ -13,8 +13,8 @@ from itertools import chain
 
 from streammetrics.errors import InputError
 from streammetrics.options import Reading
-from streammetrics.sources.batch import Request
 from streammetrics.sources.chunks import LONGEST_ROW, Text, decode
+from streammetrics.sources.request import Request
 
 _SEPARATORS = "\t;|,"  # a comma comes last, since it may also be a decimal mark
 _HEAD_LINES = 100

@@ -15,9 +15,9 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from streammetrics import remote
 from streammetrics.errors import InputError, counted, listing, reason, suggestion
 from streammetrics.options import Reading
+from streammetrics.storage import remote
 
 STDIN = "-"
 COMPRESSED = (".gz", ".gzip", ".zst", ".zstd")

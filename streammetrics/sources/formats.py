@@ -15,8 +15,8 @@ from isal import igzip, isal_zlib
 
 from streammetrics.errors import InputError
 from streammetrics.options import Reading
-from streammetrics.parallel import thread_count
-from streammetrics.sources.batch import ROW_BITS, Batch, Piece, Request, as_pieces, coalesce
+from streammetrics.resources.threads import thread_count
+from streammetrics.sources.batch import ROW_BITS, Batch, Piece, as_pieces, coalesce
 from streammetrics.sources.chunks import Text
 from streammetrics.sources.delimited import SmallFile, parse_small_files, read_delimited
 from streammetrics.sources.files import File
@@ -24,6 +24,7 @@ from streammetrics.sources.frames import LIBRARY_ERRORS
 from streammetrics.sources.ipc import read_arrow
 from streammetrics.sources.jsonlines import read_json_lines
 from streammetrics.sources.parquet import read_parquet
+from streammetrics.sources.request import Request
 
 # ISA-L inflates three times as fast as zlib, and inflating is what a gzip scan waits for.
 _CODECS: dict[bytes, Callable[[Any], Any]] = {

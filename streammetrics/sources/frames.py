@@ -10,8 +10,9 @@ import polars as pl
 import pyarrow as pa
 
 from streammetrics.errors import InputError, reason
-from streammetrics.sources.batch import BATCH_ROWS, SMALL_ROWS, Batch, Request
+from streammetrics.sources.batch import BATCH_ROWS, SMALL_ROWS, Batch
 from streammetrics.sources.conversions import from_arrays, from_arrow, from_pandas, is_a
+from streammetrics.sources.request import Request
 
 LIBRARY_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, pa.ArrowException, OSError)
 

@@ -8,10 +8,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from streammetrics.sources.batch import ROW_BITS, Batch, Request
+from streammetrics.sources.batch import ROW_BITS, Batch
 from streammetrics.sources.conversions import with_codes_checked
 from streammetrics.sources.files import File
 from streammetrics.sources.frames import arrow_frames
+from streammetrics.sources.request import Request
 
 
 def read_arrow(file: File, content: Any, first: int, places: Sequence[str], request: Request) -> Iterator[Batch]:

@@ -9,10 +9,11 @@ import numpy as np
 import polars as pl
 
 from streammetrics.errors import InputError, excerpt
-from streammetrics.parallel import ordered_map
-from streammetrics.sources.batch import Batch, Request
+from streammetrics.resources.threads import ordered_map
+from streammetrics.sources.batch import Batch
 from streammetrics.sources.chunks import LONGEST_ROW, Chunk, Text, decode
 from streammetrics.sources.delimited import text_batch
+from streammetrics.sources.request import Request
 
 Path = tuple[str, ...]
 

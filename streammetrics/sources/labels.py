@@ -10,15 +10,17 @@ import numpy as np
 import polars as pl
 
 from streammetrics.errors import InputError, counted, excerpt
-from streammetrics.keys import as_text, canonical, is_text, stack
+from streammetrics.keys.values import as_text, canonical, is_text, stack
 from streammetrics.options import Reading
-from streammetrics.parallel import ordered_map, thread_count
-from streammetrics.sources.batch import BATCH_ROWS, Batch, Request, coalesce, describe
+from streammetrics.resources.threads import ordered_map, thread_count
+from streammetrics.sources.batch import BATCH_ROWS, Batch, Piece, as_pieces, coalesce, describe
+from streammetrics.sources.keys import key_column
 from streammetrics.sources.numbers import INFINITE, floats
-from streammetrics.sources.rows import Recipe, key_column, label_column
+from streammetrics.sources.request import Request
+from streammetrics.sources.rows import Preparation, label_column
 from streammetrics.sources.spill import PARTITIONS, Spill
 
-Reader = Callable[[Request], Iterator[Batch]]
+Reader = Callable[[Request], Iterator[Piece]]
 _POSITION, _LABEL = "__position__", "__label__"
 _REMEMBERED = -1  # the position of a label that no file holds any more
 
@@ -60,23 +62,27 @@ class Join:
 
     def __init__(
         self,
-        recipe: Recipe,
+        preparation: Preparation,
         reading: Reading,
         read_labels: Reader,
         remembers: Iterable[pl.DataFrame] = (),
         observe: Callable[[Batch], None] | None = None,
     ) -> None:
         self.matches = Matches()
-        self._recipe, self._reading, self._read_labels = recipe, reading, read_labels
+        self._preparation, self._reading, self._read_labels = preparation, reading, read_labels
         self._remembers, self._observe = remembers, observe
         self._keys = [f"__key_{i}__" for i in range(len(reading.on))]
         self._borrowed: list[str] = []  # columns that the predictions lack
 
-    def batches(self, read_predictions: Reader) -> Iterator[Batch]:
-        wanted, own_keys = self._recipe.request, [own for own, _ in self._reading.on]
+    def pieces(self, read_predictions: Reader) -> Iterator[Piece]:
+        return as_pieces(self._batches(read_predictions))
+
+    def _batches(self, read_predictions: Reader) -> Iterator[Batch]:
+        wanted, own_keys = self._preparation.request, [own for own, _ in self._reading.on]
         columns = tuple(dict.fromkeys([*own_keys, *wanted.columns]))
-        optional = frozenset(wanted.columns) - {*own_keys, *self._recipe.predictions}
-        batches = read_predictions(Request(columns, wanted.numbers - set(own_keys), optional=optional))
+        optional = frozenset(wanted.columns) - {*own_keys, *self._preparation.predictions}
+        request = Request(columns, wanted.numbers - set(own_keys), optional=optional)
+        batches = itertools.chain.from_iterable(read_predictions(request))
         if (first := next(batches, None)) is None:
             return
         self._borrowed = [name for name in wanted.columns if name not in first.frame.columns]
@@ -108,11 +114,11 @@ class Join:
         return batch
 
     def _labels(self) -> Iterator[Batch]:
-        keys, truths = [theirs for _, theirs in self._reading.on], self._recipe.labelled
-        numbers = frozenset(truths) | (self._recipe.request.numbers & set(self._borrowed))
+        keys, truths = [theirs for _, theirs in self._reading.on], self._preparation.labelled
+        numbers = frozenset(truths) | (self._preparation.request.numbers & set(self._borrowed))
         request = Request(tuple(dict.fromkeys([*keys, *truths, *self._borrowed])), numbers - set(keys))
         try:
-            for batch in self._read_labels(request):
+            for batch in itertools.chain.from_iterable(self._read_labels(request)):
                 values = [pl.Series(label_column(name), floats(batch, name)) for name in truths]
                 for name, column in zip(truths, values, strict=True):
                     if len(infinite := column.is_infinite().arg_true()):
@@ -120,13 +126,13 @@ class Join:
                 keyed = self._keyed(batch, keys, self._borrowed)
                 yield replace(keyed, frame=keyed.frame.hstack(values))
         except InputError as error:
-            raise LabelError(str(error)) from None
+            raise LabelError(str(error), error.place) from None
         for frame in self._remembers:
             untyped = {name: False for name in self._borrowed if frame.schema.get(name) == pl.String}
             yield Batch(frame, (), np.full(frame.height, _REMEMBERED), untyped)
 
     def _keyed(self, batch: Batch, keys: list[str], others: list[str]) -> Batch:
-        batch_columns = Request(tuple(others)).resolve(batch.frame.columns, batch.place(0))
+        batch_columns = Request(tuple(others)).resolve(batch.frame.columns, batch.place(0).source)
         columns = [
             canonical(key_column(batch, name)).alias(alias) for name, alias in zip(keys, self._keys, strict=True)
         ]
@@ -169,7 +175,7 @@ class Join:
     def _lookup(self, batches: list[Batch]) -> _Lookup:
         for name in self._borrowed:
             batches = _in_one_type(batches, name)
-        values = [*map(label_column, self._recipe.labelled), *self._borrowed]
+        values = [*map(label_column, self._preparation.labelled), *self._borrowed]
         frames = [pl.DataFrame(schema={**dict.fromkeys(values, pl.Null), _POSITION: pl.Int64})]
         frames += [
             b.frame.drop(self._keys).with_columns(pl.Series(_POSITION, b.positions()))
@@ -189,7 +195,7 @@ class Join:
             current = labels.filter(pl.col(_POSITION) != _REMEMBERED)
             twice = current.filter(current.select(self._keys).is_duplicated()).sort(*self._keys, _POSITION)
             if twice.height:
-                places = " and ".join(describe(files, position) for position in twice[_POSITION][:2])
+                places = " and ".join(str(describe(files, position)) for position in twice[_POSITION][:2])
                 raise LabelError(
                     f"The label key {self._show(twice, 0, 1)} occurs twice: {places}. "
                     "Add a column to `on`, or say with `duplicate_labels` whether the first or the last counts."

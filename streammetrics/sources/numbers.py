@@ -7,7 +7,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from streammetrics.errors import InputError
-from streammetrics.keys import is_text
+from streammetrics.keys.values import is_text
 from streammetrics.sources.batch import Batch
 
 INFINITE = "is infinite. Correct it, or make it a missing value."

@@ -12,8 +12,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from streammetrics.buckets import zone_of
-from streammetrics.keys import is_text
+from streammetrics.keys.buckets import zone_of
+from streammetrics.keys.values import is_text
 from streammetrics.sources.batch import Batch
 from streammetrics.sources.numbers import MISSING, number_column, parse_numbers
 from streammetrics.sources.times import time_column

@@ -13,11 +13,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streammetrics.errors import InputError, reason
-from streammetrics.parallel import REQUESTS, ordered_map
-from streammetrics.sources.batch import BATCH_ROWS, ROW_BITS, SMALL_ROWS, Batch, Piece, Request, as_pieces
+from streammetrics.resources.threads import REQUESTS, ordered_map
+from streammetrics.sources.batch import BATCH_ROWS, ROW_BITS, SMALL_ROWS, Batch, Piece, as_pieces
 from streammetrics.sources.conversions import from_arrow, with_codes_checked
 from streammetrics.sources.files import File
 from streammetrics.sources.frames import LIBRARY_ERRORS
+from streammetrics.sources.request import Request
 
 _BATCH_ROWS = BATCH_ROWS // 2
 _SMALL_OBJECT = 1 << 23  # bytes up to which a remote file is fetched whole, and ahead of time

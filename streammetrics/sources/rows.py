@@ -1,6 +1,5 @@
 """From a batch as it was read to the numbers and keys that are scored."""
 
-import functools
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,10 +7,12 @@ import polars as pl
 from numpy.typing import NDArray
 
 from streammetrics.errors import InputError, OptionError
-from streammetrics.keys import canonical, frame_of
+from streammetrics.keys.values import frame_of
 from streammetrics.options import Reading, Spec
-from streammetrics.sources.batch import Batch, Filter, Request
+from streammetrics.sources.batch import Batch
+from streammetrics.sources.keys import key_column
 from streammetrics.sources.numbers import INFINITE, floats
+from streammetrics.sources.request import Request
 from streammetrics.sources.sql import Expression
 from streammetrics.sources.times import Clock, time_column
 
@@ -30,7 +31,7 @@ class Rows:
     keys: list[pl.Series]
 
 
-class Recipe:
+class Preparation:
     """The columns that a spec needs, and the steps that prepare them."""
 
     def __init__(self, spec: Spec, reading: Reading, averaged: list[str]) -> None:
@@ -42,7 +43,7 @@ class Recipe:
         if not spec.time and (reading.time_format or reading.input_tz):
             raise OptionError("`time_format` and `input_tz` need `time`, the column that holds each row's time.")
 
-        self.labelled = [name for name in spec.y_true if reading.on and name not in self._derive]
+        self.labelled = [name for name in spec.y_true if reading.joins and name not in self._derive]
         self.truths = [label_column(name) if name in self.labelled else name for name in spec.y_true]
         self.predictions = spec.y_pred
         others = [*spec.y_pred, *spec.baseline, *filter(None, [spec.weight])]
@@ -57,11 +58,12 @@ class Recipe:
         # Filtering first, where it can, spares `derive` the rows that it might fail on.
         self._early = None
         if self._where and not self._derive.keys() & self._where.columns:
-            self._early = Filter(self._where.columns, functools.partial(self._keeps, self._where))
+            self._early = self._where
         self.request = Request(
             columns=tuple(dict.fromkeys([*read, *in_sql])),
             numbers=frozenset(self._numbers) - made - set(spec.keys),
             keys=frozenset(spec.by) - {*in_sql, *self._numbers, *averaged},
+            times=frozenset([spec.time] if spec.time else []) - made,
             where=self._early,
         )
 
@@ -112,29 +114,12 @@ class Recipe:
     def _filter(self, batch: Batch) -> Batch:
         if self._where is None or not batch.frame.height:
             return batch
-        keep = self._keeps(self._where, batch)
+        keep = self._where.keeps(batch)
         kept = [column for column in batch.frame if column.name in self._used]
         return replace(batch, frame=frame_of(kept, len(keep))).filter(keep)
-
-    def _keeps(self, where: Expression, batch: Batch) -> pl.Series:
-        keep = where.evaluate(batch)
-        if not keep.count():
-            return pl.repeat(False, len(keep), eager=True)
-        if keep.dtype != pl.Boolean:
-            raise OptionError(f"`where` {self._reading.where!r} gives {keep.dtype}, not true or false.")
-        return keep.fill_null(False) if keep.has_nulls() else keep
 
 
 def _key(batch: Batch, name: str) -> pl.Series:
     if name == FILE_KEY:
         return pl.Series(name, batch.file_numbers())
     return key_column(batch, name)
-
-
-def key_column(batch: Batch, name: str) -> pl.Series:
-    key = batch.frame.get_column(name)
-    if key.dtype.is_nested() or isinstance(key.dtype, pl.Object | pl.Binary | pl.Duration | pl.Extension):
-        raise InputError(
-            f"{batch.place(0)}: column {name!r} is {key.dtype}, which cannot be a key. Convert it with `derive`."
-        )
-    return canonical(key) if key.dtype.is_decimal() else key  # grouping would see only the text 0.10

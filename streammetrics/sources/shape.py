@@ -4,8 +4,8 @@ Parsers that read only some columns shift long rows, pad short ones and lose row
 quotes, all silently. A chunk goes to the fast parser only if it has none of those.
 """
 
-from streammetrics.compiling import Bytes, inner, kernel
-from streammetrics.intrinsics import count_ones, matches
+from streammetrics.kernels.compiling import Bytes, inner, kernel
+from streammetrics.kernels.intrinsics import count_ones, matches
 
 _QUOTE, _LF, _CR, _SPACE, _TAB = b'"\n\r \t'
 

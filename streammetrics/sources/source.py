@@ -9,10 +9,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from streammetrics.options import Reading
-from streammetrics.sources.batch import Piece, Request, as_pieces, coalesce
+from streammetrics.sources.batch import Piece, as_pieces, coalesce
 from streammetrics.sources.files import File, list_files
 from streammetrics.sources.formats import read_files
 from streammetrics.sources.frames import read_frames
+from streammetrics.sources.request import Request
 
 
 @dataclass(frozen=True)

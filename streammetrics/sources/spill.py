@@ -12,8 +12,8 @@ from typing import IO
 import polars as pl
 
 from streammetrics.errors import InputError, reason
-from streammetrics.keys import as_text
-from streammetrics.parallel import ordered_map
+from streammetrics.keys.values import as_text
+from streammetrics.resources.threads import ordered_map
 from streammetrics.sources.batch import Batch, coalesce
 
 PARTITIONS = 128

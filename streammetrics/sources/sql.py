@@ -10,9 +10,9 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from streammetrics.buckets import zone_of
 from streammetrics.errors import InputError, OptionError, reason
-from streammetrics.keys import frame_of
+from streammetrics.keys.buckets import zone_of
+from streammetrics.keys.values import frame_of
 from streammetrics.sources.batch import Batch
 from streammetrics.sources.operands import FLOAT, LONG, TEXT, Operand, Spelling, nan_to_null
 
@@ -71,6 +71,15 @@ class Expression:
         order = np.empty(batch.frame.height, np.int64)
         order[np.concatenate([own.to_numpy() for own in rows])] = np.arange(len(order))
         return _in_one_type(pieces).gather(order)
+
+    def keeps(self, batch: Batch) -> pl.Series:
+        """As a filter: true or false for each row."""
+        keep = self.evaluate(batch)
+        if not keep.count():
+            return pl.repeat(False, len(keep), eager=True)
+        if keep.dtype != pl.Boolean:
+            raise OptionError(f"{self._label} gives {keep.dtype}, not true or false.")
+        return keep.fill_null(False) if keep.has_nulls() else keep
 
     def _schema(self, batch: Batch, codes: dict[str, int]) -> Schema:
         """The likeliest types under which the expression makes sense, or else the likeliest of all."""

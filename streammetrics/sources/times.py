@@ -9,13 +9,13 @@ import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streammetrics.buckets import bucket_starts, zone_of
-from streammetrics.compiling import Ints, OutInts, kernel
 from streammetrics.errors import InputError, OptionError, reason
-from streammetrics.keys import as_text, is_text
+from streammetrics.kernels.compiling import Ints, OutInts, kernel
+from streammetrics.keys.buckets import bucket_starts, zone_of
+from streammetrics.keys.values import as_text, is_text
+from streammetrics.options.spans import DAY, Span
 from streammetrics.sources.batch import Batch
 from streammetrics.sources.numbers import MISSING, number_column
-from streammetrics.spans import DAY, Span
 
 _PER_SECOND = {"ms": 10**3, "us": 10**6, "ns": 10**9}
 _EPOCHS = {"epoch_s": 10**6, "epoch_ms": 10**3}

@@ -12,9 +12,9 @@ from enum import IntEnum
 
 import numpy as np
 
-from streammetrics.compiling import Floats, Ints, OutFloats, OutInts, inner, kernel
-from streammetrics.intrinsics import bits_of, float_from, prefetch
-from streammetrics.statistics.index import Index
+from streammetrics.kernels.compiling import Floats, Ints, OutFloats, OutInts, inner, kernel
+from streammetrics.kernels.intrinsics import bits_of, float_from, prefetch
+from streammetrics.keys.index import Index
 
 
 class Grid(IntEnum):

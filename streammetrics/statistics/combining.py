@@ -5,8 +5,8 @@ Scans, merges, roll-ups and windows all end here. Nothing is ever subtracted fro
 
 import numpy as np
 
-from streammetrics.compiling import Floats, Floats2, Ints, OutFloats, OutFloats2, OutInts, inner, kernel
-from streammetrics.intrinsics import LANES, prefetch
+from streammetrics.kernels.compiling import Floats, Floats2, Ints, OutFloats, OutFloats2, OutInts, inner, kernel
+from streammetrics.kernels.intrinsics import LANES, prefetch
 from streammetrics.statistics.layout import (
     JOINT_SPREAD,
     PREDICTION_MEAN,

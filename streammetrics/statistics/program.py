@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streammetrics.compiling import Ints, Ints2, Pointer, compiled, inner, reordering
-from streammetrics.intrinsics import LANES
+from streammetrics.kernels.compiling import Ints, Ints2, Pointer, compiled, inner, reordering
+from streammetrics.kernels.intrinsics import LANES
 from streammetrics.statistics import terms as t
 from streammetrics.statistics.layout import Layout
 from streammetrics.statistics.terms import Formula, Term

@@ -7,8 +7,8 @@ the terms, in lanes so that one vector addition takes eight, and then sums for t
 
 import numpy as np
 
-from streammetrics.compiling import Ints, Ints2, OutFloats, OutFloats2, Pointer, inner, kernel
-from streammetrics.intrinsics import LANES, add_lanes, address_of, prefetch, transpose
+from streammetrics.kernels.compiling import Ints, Ints2, OutFloats, OutFloats2, Pointer, inner, kernel
+from streammetrics.kernels.intrinsics import LANES, add_lanes, address_of, prefetch, transpose
 from streammetrics.statistics.combining import MAXIMUM, add, add_centre
 from streammetrics.statistics.layout import JOINT_SPREAD, PREDICTION_MEAN, PREDICTION_SPREAD, TRUTH_SPREAD
 from streammetrics.statistics.program import BLOCK, KIND, LANE, NO_LANE, ROW, STRIDE, TOTAL, P, W, Y

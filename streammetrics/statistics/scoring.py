@@ -6,7 +6,7 @@ import threading
 
 import numpy as np
 
-from streammetrics.compiling import (
+from streammetrics.kernels.compiling import (
     Floats,
     Floats2,
     Ints,
@@ -17,7 +17,7 @@ from streammetrics.compiling import (
     kernel,
     reordering,
 )
-from streammetrics.intrinsics import bits_of, call_at, float_from, prefetch
+from streammetrics.kernels.intrinsics import bits_of, call_at, float_from, prefetch
 from streammetrics.statistics.combining import MAXIMUM, add, add_centre
 from streammetrics.statistics.layout import JOINT_SPREAD, PREDICTION_MEAN, PREDICTION_SPREAD, TRUTH_SPREAD
 from streammetrics.statistics.program import (

@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from streammetrics import keys as key_rules
-from streammetrics.budget import VARIABLE, WORKING_COPIES, memory_budget
-from streammetrics.compiling import Floats2, Ints
 from streammetrics.errors import MemoryLimitError
+from streammetrics.kernels.compiling import Floats2, Ints
+from streammetrics.keys.groups import Grouper
+from streammetrics.keys.values import stack
+from streammetrics.resources.memory import VARIABLE, WORKING_COPIES, memory_budget
 from streammetrics.statistics import terms
 from streammetrics.statistics.bins import NO_BINS, BinCounter, Bins
 from streammetrics.statistics.combining import cut_into_blocks, fold
-from streammetrics.statistics.groups import Grouper
 from streammetrics.statistics.layout import Layout
 from streammetrics.statistics.worst import WorstRow, worst_of
 
@@ -165,7 +165,7 @@ def group(frames: Sequence[pl.DataFrame]) -> tuple[Ints, pl.DataFrame]:
         return np.zeros(sum(frame.height for frame in frames), dtype=np.int64), NO_KEYS
     grouper = Grouper(frames[0].width)
     columns = zip(*(frame.get_columns() for frame in frames), strict=True)
-    return grouper.number([key_rules.stack(pieces) for pieces in columns]), grouper.keys()
+    return grouper.number([stack(pieces) for pieces in columns]), grouper.keys()
 
 
 class Pile:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from streammetrics.compiling import Floats, Floats2, Ints, OutFloats2
+from streammetrics.kernels.compiling import Floats, Floats2, Ints, OutFloats2
+from streammetrics.keys.groups import Grouper
 from streammetrics.statistics.bins import HISTOGRAM_GRIDS, BinCounter, Grid, histogram_owner
-from streammetrics.statistics.groups import Grouper
 from streammetrics.statistics.layout import Layout
 from streammetrics.statistics.program import program_for
 from streammetrics.statistics.scattering import settle

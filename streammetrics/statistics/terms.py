@@ -11,8 +11,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
-from streammetrics.compiling import fusing, inner
-from streammetrics.intrinsics import bits_of, float_from
+from streammetrics.kernels.compiling import fusing, inner
+from streammetrics.kernels.intrinsics import bits_of, float_from
 
 Formula = Callable[[float, float, float, float, float], float]
 

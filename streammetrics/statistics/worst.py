@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from streammetrics.compiling import Floats, Ints, OutInts, kernel
+from streammetrics.kernels.compiling import Floats, Ints, OutInts, kernel
 
 WORST_ROWS = 10
 

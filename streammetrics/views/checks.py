@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
-from streammetrics.buckets import before_end
 from streammetrics.errors import OptionError, listing, suggestion
+from streammetrics.keys.buckets import before_end
 from streammetrics.metrics.plan import COUNT_COLUMNS
 from streammetrics.options import Spec
-from streammetrics.spans import Span
+from streammetrics.options.spans import Span
 from streammetrics.text import printable
 from streammetrics.views.sheet import Outline, Sheet
 from streammetrics.views.wording import key_value, metric_value

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from streammetrics.buckets import before_end, bucket_starts, localize, zone_of
-from streammetrics.compiling import Ints
 from streammetrics.errors import OptionError, suggestion
-from streammetrics.keys import frame_of, sort_order
+from streammetrics.kernels.compiling import Ints
+from streammetrics.keys.buckets import before_end, bucket_starts, localize, zone_of
+from streammetrics.keys.values import frame_of, sort_order
 from streammetrics.options import Spec, View
-from streammetrics.spans import Span
+from streammetrics.options.spans import Span
 from streammetrics.statistics.table import Table, group
 
 # A time without a zone may have been written on a clock this far ahead of UTC.

@@ -9,13 +9,13 @@ import numpy as np
 import polars as pl
 
 from streammetrics.errors import OptionError, counted, listing, suggestion
-from streammetrics.keys import frame_of
+from streammetrics.keys.values import frame_of
 from streammetrics.metrics.catalogue import Metric, metric
 from streammetrics.metrics.finishing import Totals, finish
 from streammetrics.metrics.intervals import Clusters, Doubts, interval
 from streammetrics.metrics.plan import COUNT_COLUMNS, check_key_names, layout_for, metrics_shown, output_columns
 from streammetrics.options import Spec, View
-from streammetrics.state import State
+from streammetrics.state.format import State
 from streammetrics.statistics import terms
 from streammetrics.statistics.table import group
 from streammetrics.views.selection import Grouping, Selection, as_times, select

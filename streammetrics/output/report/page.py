@@ -11,12 +11,12 @@ from streammetrics.errors import counted, listing
 from streammetrics.explain.profile import Profile, profiles
 from streammetrics.explain.segments import groupings
 from streammetrics.metrics.catalogue import Metric
+from streammetrics.options.spans import DAY
 from streammetrics.output.document import Document
 from streammetrics.output.report import distributions, listings
 from streammetrics.output.report.comparison import compared
 from streammetrics.output.report.drawing import COLOURS, distinct
 from streammetrics.output.report.trends import over_time
-from streammetrics.spans import DAY
 from streammetrics.statistics.table import Table
 from streammetrics.text import printable
 from streammetrics.views.selection import as_times

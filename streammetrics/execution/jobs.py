@@ -1,0 +1,101 @@
+"""What workers are asked to do, in a form that means the same on any machine."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, fields, replace
+
+from streammetrics.errors import OptionError
+from streammetrics.execution.scan import preparation_for
+from streammetrics.options import Reading, Spec
+from streammetrics.resources.threads import REQUESTS, ordered_map
+from streammetrics.sources.files import File
+from streammetrics.sources.parquet import read_footer
+from streammetrics.sources.request import Request
+from streammetrics.sources.source import Source, as_paths
+
+# Bytes in a task: enough to repay its scheduling, and few enough that a retry or a straggler costs seconds.
+SMALLEST_TASK, LARGEST_TASK = 1 << 26, 1 << 30
+_TASKS_PER_SLOT = 4  # so that slots finish at about the same time
+_OPENING = 1 << 19  # what it costs to open a file, in bytes that could have been read instead
+
+
+@dataclass(frozen=True, slots=True)
+class _ShippedFile(File):
+    """The Hive folders of a relative path depend on the working folder, so they are the driver's."""
+
+    folders: list[str] = field(default_factory=list)
+
+    def partition_folders(self) -> list[str]:
+        return self.folders
+
+
+@dataclass(frozen=True)
+class Job:
+    spec: Spec
+    reading: Reading
+    files: dict[int, File] = field(default_factory=dict)  # by their numbers in the source
+    share: float = 0.0  # of the whole scan, for the progress bar
+
+    @classmethod
+    def of(cls, spec: Spec, reading: Reading) -> Job:
+        preparation_for(spec, reading)  # refuses wrong options before any task starts
+        labels = reading.labels
+        if reading.joins:
+            if as_paths(labels) is None:
+                raise OptionError(
+                    "With an `executor`, Dask or Spark, `labels` must be paths that every worker can read. "
+                    "Save them as Parquet, or join them to the predictions first."
+                )
+            labels = Source([_shipped(file) for file in Source.of(labels, reading).files])
+        # Each remote file carries its own client, so the options for one need not travel too.
+        return cls(
+            spec, replace(reading, labels=labels, storage_options=None, executor=None, threads=1, progress=False)
+        )
+
+    def columns(self, present: Sequence[str]) -> list[int]:
+        """Which of a frame's columns the workers need."""
+        request = preparation_for(self.spec, self.reading).request
+        if keys := [own for own, _ in self.reading.on]:
+            borrowable = frozenset(request.columns) - {*keys, *self.spec.y_pred}
+            request = Request((*keys, *request.columns), optional=borrowable)
+        return sorted(set(request.resolve(present, "The data").values()))
+
+    def divided(self, files: Sequence[File], slots: int) -> Iterator[Job]:
+        """Small files are bundled, and large Parquet files are cut between row groups."""
+        whole = sum(map(_cost, files))
+        size = min(max(whole / (_TASKS_PER_SLOT * slots), SMALLEST_TASK), LARGEST_TASK)
+        shipped = [_shipped(file) for file in files]
+        threads = REQUESTS if any(file.filesystem for file in files) else 1
+        bundle: dict[int, File] = {}
+        cost = 0
+        for number, pieces in enumerate(ordered_map(lambda file: self._cut(file, size), shipped, threads)):
+            if len(pieces) > 1:
+                for piece in pieces:
+                    yield replace(self, files={number: piece}, share=_cost(piece) / len(pieces) / whole)
+                continue
+            bundle[number] = pieces[0]
+            if (cost := cost + _cost(pieces[0])) >= size:
+                yield replace(self, files=bundle, share=cost / whole)
+                bundle, cost = {}, 0
+        if bundle:
+            yield replace(self, files=bundle, share=cost / whole)
+
+    def _cut(self, file: File, size: float) -> list[File]:
+        wanted = round((file.size or 0) / size)
+        if wanted < 2 or (self.reading.input_format or file.format) != "parquet":
+            return [file]
+        groups = len(read_footer(0, file).counts)
+        step = math.ceil(groups / wanted) or 1
+        return [replace(file, row_groups=range(i, min(i + step, groups))) for i in range(0, groups, step)] or [file]
+
+
+def _cost(file: File) -> int:
+    return (file.size or 0) + _OPENING
+
+
+def _shipped(file: File) -> File:
+    if file.size is None:
+        raise OptionError(f"Workers cannot read a pipe ({file.name}). Save it as a file, or read it without them.")
+    return _ShippedFile(**{f.name: getattr(file, f.name) for f in fields(File)}, folders=file.partition_folders())

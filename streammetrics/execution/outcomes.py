@@ -1,0 +1,82 @@
+"""What a worker sends back, and how those outcomes add up to one scan."""
+
+import pickle
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from streammetrics.errors import InputError, StreamMetricsError
+from streammetrics.execution.jobs import Job
+from streammetrics.execution.scan import Scan, Zone, empty_table, scan
+from streammetrics.options import Spec
+from streammetrics.resources.progress import Advance
+from streammetrics.sources.labels import Matches
+from streammetrics.sources.omissions import Omissions
+from streammetrics.sources.source import Source
+from streammetrics.state import format as state_format
+from streammetrics.statistics.table import Pile, combine
+
+
+class _Outcome(NamedTuple):
+    state: bytes
+    rows: int
+    files_with_rows: set[int]
+    matches: Matches
+    omissions: Omissions
+    place: str
+    share: float
+
+
+def perform(job: Job, tables: Any = None, place: str = "") -> bytes:
+    """Scan a job's files, or else a partition of a frame. Rows are numbered within that, so `place` names it."""
+    files, numbers = list(job.files.values()), list(job.files)
+    done = scan(job.spec, job.reading, Source(files) if files else Source(tables=tables, place=place))
+    done.files_with_rows = {numbers[i] for i in done.files_with_rows} if files else set()
+    return packed(job.spec, done, files[0].name if files else place, job.share)
+
+
+def attempt(job: Job, tables: Any, place: str) -> bytes:
+    """Bad input comes back as a value: raised, it would be retried, and logged as a crash."""
+    try:
+        return perform(job, tables, place)
+    except StreamMetricsError as error:
+        return pickle.dumps(error)
+
+
+def packed(spec: Spec, done: Scan, place: str, share: float = 0.0) -> bytes:
+    data = bytes(state_format.encode(state_format.State(spec, combine([done.table]))))
+    return pickle.dumps(_Outcome(data, done.rows, done.files_with_rows, done.matches, done.omissions, place, share))
+
+
+class Total:
+    """Outcomes are folded in as they arrive, so memory does not grow with their number."""
+
+    def __init__(self, spec: Spec, advance: Advance = lambda rows, done: None) -> None:
+        self._sum, self._zone, self._advance = Scan(empty_table(spec)), Zone(spec), advance
+        self._tables, self._share = Pile(self._sum.table), 0.0
+
+    def add(self, data: bytes) -> None:
+        outcome = pickle.loads(data)
+        if isinstance(outcome, StreamMetricsError):
+            raise outcome
+        table = state_format.decode(outcome.state, "A worker's state").table
+        try:
+            self._zone.name = self._zone.of(table.keys)
+        except InputError as error:
+            raise InputError(f"{outcome.place}: {error}") from None
+        self._tables.add(table)
+        self._sum.rows += outcome.rows
+        self._sum.files_with_rows |= outcome.files_with_rows
+        self._sum.omissions.merge(outcome.omissions)
+        if outcome.matches.predictions:
+            # A label that one task left unused may have served another, so those are not counted.
+            self._sum.matches = replace(
+                outcome.matches,
+                predictions=self._sum.matches.predictions + outcome.matches.predictions,
+                matched=self._sum.matches.matched + outcome.matches.matched,
+                unused_labels=0,
+            )
+        self._share += outcome.share
+        self._advance(outcome.rows, self._share or None)
+
+    def scan(self) -> Scan:
+        return replace(self._sum, table=self._tables.total())

@@ -1,0 +1,1 @@
+"""How per-row loops become machine code."""

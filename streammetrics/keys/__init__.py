@@ -1,0 +1,1 @@
+"""When two keys are the same, how they are numbered, and how times become buckets."""

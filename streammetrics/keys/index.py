@@ -1,0 +1,226 @@
+"""A hash table that numbers distinct keys 0, 1, 2..."""
+
+import math
+
+import numpy as np
+
+from streammetrics.kernels.compiling import Ints, Ints2, OutInts, OutInts2, OutSmallInts, inner, kernel
+from streammetrics.kernels.intrinsics import count_ones, prefetch
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2^64 / φ, which spreads consecutive keys evenly
+_CACHED = 1 << 15  # slots up to which a table stays in the cache
+_MEMO_AFTER, _LARGEST_MEMO = 1 << 15, 1 << 22
+_NO_MEMO = np.zeros(0, dtype=np.int32)
+_LOW, _COUNT, _TWOS, _INVERSE = range(4)  # a grid's columns
+
+
+class Index:
+    """A key is `width` 64-bit words. A slot holds its number plus one (0 when free), then its words.
+
+    Where many keys lie on a small grid, as codes, times and most ids do, a memo with a place for each
+    point of the grid spares them the hashing.
+    """
+
+    def __init__(self, width: int) -> None:
+        self.size = 0
+        self._known = np.empty((width, 0), dtype=np.int64)
+        self._slots = np.zeros((0, 1 + width), dtype=np.int64)
+        self._grid: Ints2 | None = None
+        self._memo = _NO_MEMO
+
+    @property
+    def nbytes(self) -> int:
+        return self._slots.nbytes + self.words().nbytes
+
+    def words(self) -> Ints2:
+        """The distinct keys, in the order of their numbers."""
+        return self._known[:, : self.size]
+
+    def number(self, words: Ints2) -> Ints:
+        """The number of each key. `words` has a column for each key. The first call numbers them as they appear."""
+        self._reserve(words.shape[1])
+        if not self.size and (numbers := self._start_memo(words, _LARGEST_MEMO)) is not None:
+            return numbers
+        if self._grid is not None:
+            return self._recalled(words, self._grid)
+        # Keys may drift, as stores by day do in a file sorted by time. Then a memo serves for one batch.
+        own = Index(len(words))
+        if self.size and len(words) > 1 and (numbers := own._start_memo(words, words.shape[1] // 8)) is not None:
+            return self._hashed(own.words().copy()).take(numbers)
+        return self._hashed(words)
+
+    def _reserve(self, count: int) -> None:
+        if self.size + count > self._known.shape[1]:
+            known = self.words()
+            self._known = np.empty((len(known), 2 * (self.size + count)), dtype=np.int64)
+            self._known[:, : self.size] = known
+
+    def _start_memo(self, words: Ints2, most_points: int) -> Ints | None:
+        """Number the first keys, if they all lie on a small grid."""
+        if (grid := _grid_of(words, most_points)) is None:
+            return None
+        memo, numbers = np.zeros(grid[:, _COUNT].prod(), dtype=np.int32), np.empty(words.shape[1], dtype=np.int64)
+        self._reserve(min(len(memo), len(numbers)))
+        size, outside = _recall(words, grid, memo, self._known, 0, numbers)
+        if outside:
+            return None
+        self.size, self._grid, self._memo = size, grid, memo
+        return numbers
+
+    def _recalled(self, words: Ints2, grid: Ints2) -> Ints:
+        numbers = np.empty(words.shape[1], dtype=np.int64)
+        self.size, outside = _recall(words, grid, self._memo, self._known, self.size, numbers)
+        if outside > len(numbers) // 4:  # the keys have moved on
+            self._grid, self._memo = None, _NO_MEMO
+            self._rehash(self.size)
+        if outside:
+            rows = np.flatnonzero(numbers < 0)
+            numbers[rows] = self._hashed(words.take(rows, axis=1))
+        return numbers
+
+    def _hashed(self, words: Ints2) -> Ints:
+        done, numbers = 0, np.empty(words.shape[1], dtype=np.int64)
+        while done < len(numbers):
+            if self.size >= self._room():
+                self._rehash(max(2 * self.size, min(len(numbers), 1023)))
+            done, self.size = _probe(words, done, self._slots, self._known, self.size, self._room(), numbers)
+        return numbers
+
+    def _room(self) -> int:
+        return len(self._slots) // _sparseness(len(self._slots))
+
+    def _rehash(self, room: int) -> None:
+        capacity = 16
+        while capacity // _sparseness(capacity) < room:
+            capacity *= 2
+        words, self._slots = self.words().copy(), np.zeros((capacity, self._slots.shape[1]), dtype=np.int64)
+        _probe(words, 0, self._slots, self._known, 0, self.size, np.empty(self.size, dtype=np.int64))
+
+
+def _sparseness(slots: int) -> int:
+    """Slots for each key. While it is cheap, a nearly empty table saves mispredicted branches."""
+    return 8 if slots < _CACHED else 4 if slots < 8 * _CACHED else 2
+
+
+def _grid_of(words: Ints2, most_points: int) -> Ints2 | None:
+    """A row for each word, with the spacing that a sample of its values shows."""
+    if words.shape[1] < _MEMO_AFTER:
+        return None
+    sample = np.hstack([words[:, :: words.shape[1] // 32], words[:, -32:]])
+    steps = [math.gcd(*(value - row[0] for value in row)) or 1 for row in sample.tolist()]
+    for values in (sample, words):
+        lows, highs = values.min(axis=1).tolist(), values.max(axis=1).tolist()
+        counts = [(high - low) // step + 1 for low, high, step in zip(lows, highs, steps, strict=True)]
+        if math.prod(counts) > most_points:
+            return None
+    twos = [(step & -step).bit_length() - 1 for step in steps]
+    inverses = [(pow(step >> two, -1, 2**64) + 2**63) % 2**64 - 2**63 for step, two in zip(steps, twos, strict=True)]
+    return np.column_stack([lows, counts, twos, inverses])
+
+
+@inner
+def _steps_from_low(value: int, low: int, twos: np.uint64, inverse: np.uint64) -> np.uint64:
+    """(value - low) / step if that is whole, and else a number past the grid's end, with no division.
+
+    The step is 2^twos times an odd number, which has an inverse modulo 2^64 (Granlund and Montgomery).
+    """
+    product = np.uint64(value - low) * inverse
+    return product >> twos | product << (np.uint64(64) - twos & np.uint64(63))
+
+
+@kernel
+def _recall(words: Ints2, grid: Ints2, memo: OutSmallInts, known: OutInts2, size: int, out: OutInts) -> tuple[int, int]:
+    """Number the keys that lie on the grid. Returns the new size, and how many others got -1."""
+    end, outside = np.uint64(len(memo)), 0
+    for start in range(0, len(out), 512):
+        places = out[start : start + 512]
+        for word in range(len(words)):
+            values, low, count = words[word, start:], grid[word, _LOW], np.uint64(grid[word, _COUNT])
+            twos, inverse = np.uint64(grid[word, _TWOS]), np.uint64(grid[word, _INVERSE])
+            for i in range(len(places)):
+                offset, before = _steps_from_low(values[i], low, twos, inverse), np.uint64(places[i] if word else 0)
+                place = np.uint32(before) * np.uint64(np.uint32(count)) + offset
+                places[i] = min(place, end) if offset < count else end
+        for i in range(len(places) if len(memo) > 4 * _CACHED else 0):
+            prefetch(memo, places[i])
+        for i in range(len(places)):
+            place = np.uint64(places[i])
+            number = memo[place] if place < end else 0
+            if not number:
+                if place < end:
+                    for word in range(len(words)):
+                        known[word, size] = words[word, start + i]
+                    size += 1
+                    number = memo[place] = size
+                else:
+                    outside += 1
+            places[i] = number - 1
+    return size, outside
+
+
+@kernel
+def _probe(
+    words: Ints2, start: int, slots: OutInts2, known: OutInts2, size: int, room: int, out: OutInts
+) -> tuple[int, int]:
+    """Number keys from `start` until the table is full. Returns how far it got, and the new size."""
+    # The same code with a constant width compiles to a loop that is twice as fast.
+    if len(words) == 1:
+        return _probe_from(words, 1, start, slots, known, size, room, out)
+    if len(words) == 2:
+        return _probe_from(words, 2, start, slots, known, size, room, out)
+    return _probe_from(words, len(words), start, slots, known, size, room, out)
+
+
+@inner
+def _probe_from(
+    words: Ints2, width: int, start: int, slots: OutInts2, known: OutInts2, size: int, room: int, out: OutInts
+) -> tuple[int, int]:
+    last = np.uint64(len(slots) - 1)
+    shift = np.uint64(64 - count_ones(len(slots) - 1))
+    for low in range(start, len(out), 256):
+        strip = out[low : low + 256]
+        homes = strip[:1] if _all_alike(words, width, low, len(strip)) else strip  # as in sorted times
+        for row in range(len(homes)):  # vectorises
+            homes[row] = _hash(words, width, np.uint64(low + row)) >> shift
+        for row in range(len(homes) if len(slots) > _CACHED else 0):
+            prefetch(slots, homes[row] * (width + 1))
+        for row in range(len(homes)):
+            i, slot = np.uint64(low + row), np.uint64(homes[row])
+            while True:
+                differences = 0
+                for word in range(width):
+                    differences |= slots[slot, 1 + word] ^ words[word, i]
+                if differences == 0 or slots[slot, 0] == 0:
+                    break
+                slot = (slot + np.uint64(1)) & last
+            if slots[slot, 0] == 0:
+                if size == room:
+                    return low + row, size
+                for word in range(width):
+                    slots[slot, 1 + word] = known[word, size] = words[word, i]
+                size += 1
+                slots[slot, 0] = size
+            homes[row] = slots[slot, 0] - 1
+        number, rest = homes[0], strip[len(homes) :]
+        for row in range(len(rest)):
+            rest[row] = number
+    return len(out), size
+
+
+@inner
+def _all_alike(words: Ints2, width: int, low: int, count: int) -> bool:
+    differences = 0
+    for word in range(width):
+        values = words[word, low:]
+        for i in range(count):
+            differences |= values[i] ^ values[0]
+    return differences == 0
+
+
+@inner
+def _hash(words: Ints2, width: int, i: np.uint64) -> np.uint64:
+    mixed = np.uint64(0)
+    for word in range(width):
+        mixed = (mixed ^ np.uint64(words[word, i])) * _GOLDEN
+        mixed = (mixed ^ (mixed >> np.uint64(32))) * _GOLDEN
+    return mixed

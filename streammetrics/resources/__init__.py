@@ -1,0 +1,1 @@
+"""The machine: its threads, its memory and its terminal."""

@@ -1,0 +1,65 @@
+"""Threads that stay a bounded distance ahead of their consumer."""
+
+import itertools
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+import numpy as np
+import polars as pl
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+# Each thread holds a batch, and beyond this many they only wait for memory bandwidth.
+_MOST_THREADS = 16
+REQUESTS = 8  # in flight to an object store
+
+
+def thread_count(asked: int | None) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return asked or min(cores, pl.thread_pool_size(), _MOST_THREADS)
+
+
+def for_each(function: Callable[[T], None], pieces: Iterable[Iterable[T]], threads: int) -> None:
+    """Call a function on every item. Each piece goes to one thread, which leaves it after an error or Ctrl-C."""
+    stopping = threading.Event()
+
+    def work_through(piece: Iterable[T]) -> None:
+        for item in piece:
+            if stopping.is_set():
+                return
+            function(item)
+
+    for _ in ordered_map(work_through, pieces, threads, stopping.set):
+        pass
+
+
+def ordered_map(
+    function: Callable[[T], R], items: Iterable[T], threads: int, on_stop: Callable[[], None] = lambda: None
+) -> Generator[R, None, None]:
+    """Like `map`. Items are drawn on the caller's thread, and errors surface in the items' order."""
+    items = iter(items)
+    first = list(itertools.islice(items, 2 if threads > 1 else 0))
+    if len(first) < 2:
+        yield from map(function, itertools.chain(first, items))
+        return
+    # Once it has freed a block this large, glibc reuses the memory of smaller ones. Until then it
+    # returns each batch's arrays to the system, and the next batch pays for fresh pages.
+    np.empty(30 << 20, dtype=np.uint8)
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="streammetrics")
+    try:
+        pending: deque[Future[R]] = deque(pool.submit(function, item) for item in first)
+        del first
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > threads + 1:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        on_stop()
+        pool.shutdown(cancel_futures=True)

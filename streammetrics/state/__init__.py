@@ -1,0 +1,1 @@
+"""What has been accumulated, from which parts, and its form as a file."""

@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+
+from streammetrics.keys.index import Index
+
+ROWS = 50_000
+LOWEST, HIGHEST = -(2**63), 2**63 - 1
+
+
+def with_stray(values):
+    values[777] += 1
+    return values
+
+
+WORDS = {
+    "dense": lambda random, batch: random.integers(-50, 3000, ROWS),
+    "counting": lambda random, batch: np.arange(ROWS) + batch * ROWS // 2,
+    "hours": lambda random, batch: (random.integers(0, 3, ROWS) + batch) * 3_600_000_000,
+    "hours and one row off the grid": lambda random, batch: with_stray(random.integers(0, 9, ROWS) * 3600),
+    "long runs": lambda random, batch: (np.arange(ROWS) // 1000 + 20 * batch) ** 9,
+    "both ends of int64": lambda random, batch: random.choice([LOWEST, HIGHEST, 0][: 2 + batch], ROWS),
+    "a step of 2^63": lambda random, batch: random.choice([LOWEST, 0, 1][: 2 + batch], ROWS),
+    "anywhere": lambda random, batch: random.integers(LOWEST, HIGHEST, ROWS),
+}
+
+
+@pytest.mark.parametrize("kind", WORDS)
+@pytest.mark.parametrize("width", [1, 2, 3])
+def test_each_distinct_key_has_one_number_and_the_first_are_in_order(kind, width):
+    random, index, seen = np.random.default_rng(0), Index(width), {}
+    for batch in range(4):
+        words = np.stack([*random.integers(0, 7, (width - 1, ROWS)), WORDS[kind](random, batch)])
+        numbers = index.number(words)
+        in_order = [seen.setdefault(key, len(seen)) for key in zip(*words.tolist(), strict=True)]
+        assert batch or numbers.tolist() == in_order
+        assert index.size == len(seen)
+        assert (index.words()[:, numbers] == words).all()
