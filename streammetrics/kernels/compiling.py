@@ -28,6 +28,8 @@ Floats2 = Annotated[NDArray[np.float64], types.Array(types.float64, 2, "C", read
 Ints = Annotated[NDArray[np.int64], types.Array(types.int64, 1, "C", readonly=True)]
 Ints2 = Annotated[NDArray[np.int64], types.Array(types.int64, 2, "C", readonly=True)]
 Pointer = Annotated[NDArray[np.float64], types.CPointer(types.float64)]
+SmallInts = Annotated[NDArray[np.int32], types.Array(types.int32, 1, "C", readonly=True)]
+OutBytes = Annotated[NDArray[np.uint8], types.uint8[::1]]
 OutFloats = Annotated[NDArray[np.float64], types.float64[::1]]
 OutFloats2 = Annotated[NDArray[np.float64], types.float64[:, ::1]]
 OutInts = Annotated[NDArray[np.int64], types.int64[::1]]
@@ -67,6 +69,12 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
         return cast(R, compiled(function)(*args))
 
     return call
+
+
+def address_of_kernel(function: Callable[..., Any]) -> int:
+    """Where `call_at` finds a plain function whose arguments are scalars and `Pointer`s, and which returns a float."""
+    (result,) = compiled(function).overloads.values()
+    return int(result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name))
 
 
 @functools.cache

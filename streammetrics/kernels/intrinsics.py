@@ -49,6 +49,24 @@ def count_ones(builder: Any, bits: Any) -> Any:
 
 
 @_operation(types.int64)
+def trailing_zeros(builder: Any, bits: Any) -> Any:
+    """The position of the lowest bit that is set, or 64 if none is."""
+    return builder.cttz(bits, ir.IntType(1)(0))
+
+
+@_operation(types.int64)
+def leading_zeros(builder: Any, bits: Any) -> Any:
+    """How many bits lie above the highest that is set, or 64 if none is."""
+    return builder.ctlz(bits, ir.IntType(1)(0))
+
+
+@_operation(types.int64)
+def word_at(builder: Any, data: Any, offset: Any) -> Any:
+    """The eight bytes from `offset`, which need not be aligned."""
+    return builder.load(builder.bitcast(builder.gep(data, [offset]), _WORD.as_pointer()), align=1)
+
+
+@_operation(types.int64)
 def prefetch(builder: Any, array: Any, offset: Any) -> Any:
     """Start fetching the element at a flat offset into the cache. Any offset is safe."""
     signature = ir.FunctionType(ir.VoidType(), [_BYTE.as_pointer(), _INT, _INT, _INT])

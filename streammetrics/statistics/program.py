@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streammetrics.kernels.compiling import Ints, Ints2, Pointer, compiled, inner, reordering
+from streammetrics.kernels.compiling import Ints, Ints2, Pointer, address_of_kernel, inner, reordering
 from streammetrics.kernels.intrinsics import LANES
 from streammetrics.statistics import terms as t
 from streammetrics.statistics.layout import Layout
@@ -82,8 +82,7 @@ def _address(formulas: tuple[Formula, ...]) -> int:
     bound = {"_step": step, "_ZEROS": (0.0,) * len(formulas)}
     loop = types.FunctionType(_fill.__code__, globals() | bound, f"{formulas[0].__name__}_{len(formulas)}")
     loop.__annotations__ = _fill.__annotations__
-    (result,) = compiled(loop).overloads.values()
-    return int(result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name))
+    return address_of_kernel(loop)
 
 
 @inner
