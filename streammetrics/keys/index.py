@@ -30,7 +30,7 @@ class Index:
 
     @property
     def nbytes(self) -> int:
-        return self._slots.nbytes + self.words().nbytes
+        return self._slots.nbytes + self._memo.nbytes + self.words().nbytes
 
     def words(self) -> Ints2:
         """The distinct keys, in the order of their numbers."""
@@ -38,6 +38,7 @@ class Index:
 
     def number(self, words: Ints2) -> Ints:
         """The number of each key. `words` has a column for each key. The first call numbers them as they appear."""
+        words = np.ascontiguousarray(words)
         self._reserve(words.shape[1])
         if not self.size and (numbers := self._start_memo(words, _LARGEST_MEMO)) is not None:
             return numbers
@@ -99,23 +100,33 @@ class Index:
 
 def _sparseness(slots: int) -> int:
     """Slots for each key. While it is cheap, a nearly empty table saves mispredicted branches."""
-    return 8 if slots < _CACHED else 4 if slots < 8 * _CACHED else 2
+    if slots < _CACHED:
+        return 8
+    return 4 if slots < 8 * _CACHED else 2
 
 
 def _grid_of(words: Ints2, most_points: int) -> Ints2 | None:
     """A row for each word, with the spacing that a sample of its values shows."""
     if words.shape[1] < _MEMO_AFTER:
         return None
-    sample = np.hstack([words[:, :: words.shape[1] // 32], words[:, -32:]])
+    stride = words.shape[1] // 32
+    sample = np.hstack([words[:, ::stride], words[:, -32:]])
     steps = [math.gcd(*(value - row[0] for value in row)) or 1 for row in sample.tolist()]
-    for values in (sample, words):
+    for values in (sample, words):  # the sample first, since it rules most grids out at no cost
         lows, highs = values.min(axis=1).tolist(), values.max(axis=1).tolist()
         counts = [(high - low) // step + 1 for low, high, step in zip(lows, highs, steps, strict=True)]
         if math.prod(counts) > most_points:
             return None
-    twos = [(step & -step).bit_length() - 1 for step in steps]
-    inverses = [(pow(step >> two, -1, 2**64) + 2**63) % 2**64 - 2**63 for step, two in zip(steps, twos, strict=True)]
-    return np.column_stack([lows, counts, twos, inverses])
+    return np.array([[low, count, *_factors(step)] for low, count, step in zip(lows, counts, steps, strict=True)])
+
+
+def _factors(step: int) -> tuple[int, int]:
+    """How often 2 divides a step, and the inverse modulo 2^64 of the odd number that is left, as a signed word."""
+    twos = 0
+    while step % 2 == 0:
+        step, twos = step // 2, twos + 1
+    inverse = pow(step, -1, 2**64)
+    return twos, inverse if inverse < 2**63 else inverse - 2**64
 
 
 @inner
@@ -125,7 +136,8 @@ def _steps_from_low(value: int, low: int, twos: np.uint64, inverse: np.uint64) -
     The step is 2^twos times an odd number, which has an inverse modulo 2^64 (Granlund and Montgomery).
     """
     product = np.uint64(value - low) * inverse
-    return product >> twos | product << (np.uint64(64) - twos & np.uint64(63))
+    wrapped = product << ((np.uint64(64) - twos) & np.uint64(63))
+    return (product >> twos) | wrapped  # a rotation, which moves any remainder to the top
 
 
 @kernel
@@ -133,29 +145,37 @@ def _recall(words: Ints2, grid: Ints2, memo: OutSmallInts, known: OutInts2, size
     """Number the keys that lie on the grid. Returns the new size, and how many others got -1."""
     end, outside = np.uint64(len(memo)), 0
     for start in range(0, len(out), 512):
-        places = out[start : start + 512]
-        for word in range(len(words)):
-            values, low, count = words[word, start:], grid[word, _LOW], np.uint64(grid[word, _COUNT])
-            twos, inverse = np.uint64(grid[word, _TWOS]), np.uint64(grid[word, _INVERSE])
-            for i in range(len(places)):
-                offset, before = _steps_from_low(values[i], low, twos, inverse), np.uint64(places[i] if word else 0)
-                place = np.uint32(before) * np.uint64(np.uint32(count)) + offset
-                places[i] = min(place, end) if offset < count else end
-        for i in range(len(places) if len(memo) > 4 * _CACHED else 0):
-            prefetch(memo, places[i])
-        for i in range(len(places)):
-            place = np.uint64(places[i])
-            number = memo[place] if place < end else 0
-            if not number:
-                if place < end:
-                    for word in range(len(words)):
-                        known[word, size] = words[word, start + i]
-                    size += 1
-                    number = memo[place] = size
-                else:
-                    outside += 1
-            places[i] = number - 1
+        strip = out[start : start + 512]  # holds places in the memo, and then numbers
+        _find_places(words, start, grid, end, strip)
+        if len(memo) > 4 * _CACHED:
+            for i in range(len(strip)):
+                prefetch(memo, strip[i])
+        for i in range(len(strip)):
+            place = np.uint64(strip[i])
+            if place == end:
+                outside += 1
+                strip[i] = -1
+                continue
+            if not memo[place]:
+                for word in range(len(words)):
+                    known[word, size] = words[word, start + i]
+                size += 1
+                memo[place] = size
+            strip[i] = memo[place] - 1
     return size, outside
+
+
+@inner
+def _find_places(words: Ints2, start: int, grid: Ints2, end: np.uint64, places: OutInts) -> None:
+    """Each key's place on the grid, with a digit for each word, or `end` if it lies off the grid."""
+    for word in range(len(words)):
+        values, low, count = words[word, start:], grid[word, _LOW], np.uint64(grid[word, _COUNT])
+        twos, inverse = np.uint64(grid[word, _TWOS]), np.uint64(grid[word, _INVERSE])
+        for i in range(len(places)):
+            digit = _steps_from_low(values[i], low, twos, inverse)
+            before = np.uint32(places[i] if word else 0)
+            place = before * np.uint64(np.uint32(count)) + digit  # a product of 32-bit numbers vectorises
+            places[i] = min(place, end) if digit < count else end
 
 
 @kernel
@@ -179,11 +199,14 @@ def _probe_from(
     shift = np.uint64(64 - count_ones(len(slots) - 1))
     for low in range(start, len(out), 256):
         strip = out[low : low + 256]
-        homes = strip[:1] if _all_alike(words, width, low, len(strip)) else strip  # as in sorted times
+        # The strip holds each key's first slot, and then its number.
+        # Where all are alike, as in sorted times, one stands for the rest.
+        homes = strip[:1] if _all_alike(words, width, low, len(strip)) else strip
         for row in range(len(homes)):  # vectorises
             homes[row] = _hash(words, width, np.uint64(low + row)) >> shift
-        for row in range(len(homes) if len(slots) > _CACHED else 0):
-            prefetch(slots, homes[row] * (width + 1))
+        if len(slots) > _CACHED:
+            for row in range(len(homes)):
+                prefetch(slots, homes[row] * (width + 1))
         for row in range(len(homes)):
             i, slot = np.uint64(low + row), np.uint64(homes[row])
             while True:
