@@ -1,0 +1,54 @@
+"""The files of a source, as its batches know them."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from streammetrics.sources.batch import Piece
+
+T = TypeVar("T")
+
+# Given a file's number and some columns, reads those that it has from its first row. Nothing, if it is a pipe.
+Reread = Callable[[int, tuple[str, ...]], Iterable["Piece"]]
+
+
+class Places(list[str]):
+    """What messages call each file, and what has been learned about each.
+
+    A cell such as 01/02/2024 cannot be read alone, but another row of its file may show how.
+    """
+
+    def __init__(self, names: Iterable[str], reread: Reread = lambda number, columns: ()) -> None:
+        super().__init__(names)
+        self.answers: dict[tuple[int, Hashable], Any] = {}  # by file and question
+        # For a file that is read from its middle. Counting takes a pass, so it waits until a row is named.
+        self.rows_before: dict[int, Callable[[], int]] = {}
+        self._reread, self._lock = reread, threading.RLock()
+
+    @classmethod
+    def of(cls, places: Sequence[str]) -> Places:
+        return places if isinstance(places, Places) else cls(places)
+
+    def settle(
+        self, number: int, question: Hashable, shown: Callable[[pl.Series], T | None], at_hand: Sequence[pl.Series]
+    ) -> T | None:
+        """What these columns of one file show: in the cells at hand, or else anywhere. The first answer stands."""
+        with self._lock:
+            if (number, question) not in self.answers:
+                answers = map(shown, self._cells(number, at_hand))
+                self.answers[number, question] = next((answer for answer in answers if answer is not None), None)
+            return cast(T | None, self.answers[number, question])
+
+    def _cells(self, number: int, at_hand: Sequence[pl.Series]) -> Iterator[pl.Series]:
+        yield from at_hand
+        for piece in self._reread(number, tuple(column.name for column in at_hand)):
+            for batch in piece:
+                yield from batch.frame
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Places, (list(self),)
