@@ -39,7 +39,7 @@ def test_an_installation_with_nowhere_to_cache_still_runs(installed, here):
 
 def test_a_cache_that_was_cut_short_is_rebuilt(installed, here):
     assert run_job(installed, NUMBA_CACHE_DIR="cache")[1] == "30.0"
-    indexes = list(Path("cache").rglob("*.nbi"))
+    indexes = list(Path("cache").rglob("*.kernel"))
     for index in indexes:
         index.write_bytes(b"")
     assert run_job(installed, NUMBA_CACHE_DIR="cache")[1] == "30.0"

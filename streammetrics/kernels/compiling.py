@@ -1,110 +1,115 @@
-"""How kernels are compiled: on first use, once per installation, and without the GIL.
+"""How to write a kernel: a loop that is compiled on first use, kept on disk, and run without the GIL.
 
-A kernel's annotations are its Numba signature. Kernels allocate nothing (callers pass the room),
-which lets them run without reference counting.
+A kernel's annotations are its signature. Kernels allocate nothing: callers pass the room.
 """
 
 import contextlib
 import functools
-import pickle
-import threading
-import typing
-import zlib
-from collections.abc import Callable
+import importlib
+import os
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Any, ParamSpec, TypeVar, cast
 
-import numba
 import numpy as np
-from numba import types
 from numpy.typing import NDArray
+
+from streammetrics.errors import StreamMetricsError, reason
+from streammetrics.kernels.definitions import Address, Array, Inner
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
-Bytes = Annotated[NDArray[np.uint8], types.Array(types.uint8, 1, "C", readonly=True)]
-Floats = Annotated[NDArray[np.float64], types.Array(types.float64, 1, "C", readonly=True)]
-Floats2 = Annotated[NDArray[np.float64], types.Array(types.float64, 2, "C", readonly=True)]
-Ints = Annotated[NDArray[np.int64], types.Array(types.int64, 1, "C", readonly=True)]
-Ints2 = Annotated[NDArray[np.int64], types.Array(types.int64, 2, "C", readonly=True)]
-Pointer = Annotated[NDArray[np.float64], types.CPointer(types.float64)]
-SmallInts = Annotated[NDArray[np.int32], types.Array(types.int32, 1, "C", readonly=True)]
-OutBytes = Annotated[NDArray[np.uint8], types.uint8[::1]]
-OutFloats = Annotated[NDArray[np.float64], types.float64[::1]]
-OutFloats2 = Annotated[NDArray[np.float64], types.float64[:, ::1]]
-OutInts = Annotated[NDArray[np.int64], types.int64[::1]]
-OutInts2 = Annotated[NDArray[np.int64], types.int64[:, ::1]]
-OutSmallInts = Annotated[NDArray[np.int32], types.int32[::1]]
+Bytes = Annotated[NDArray[np.uint8], Array("uint8")]
+Floats = Annotated[NDArray[np.float64], Array("float64")]
+Floats2 = Annotated[NDArray[np.float64], Array("float64", 2)]
+Ints = Annotated[NDArray[np.int64], Array("int64")]
+Ints2 = Annotated[NDArray[np.int64], Array("int64", 2)]
+SmallInts = Annotated[NDArray[np.int32], Array("int32")]
+OutBytes = Annotated[NDArray[np.uint8], Array("uint8", writable=True)]
+OutFloats = Annotated[NDArray[np.float64], Array("float64", writable=True)]
+OutFloats2 = Annotated[NDArray[np.float64], Array("float64", 2, writable=True)]
+OutInts = Annotated[NDArray[np.int64], Array("int64", writable=True)]
+OutInts2 = Annotated[NDArray[np.int64], Array("int64", 2, writable=True)]
+OutSmallInts = Annotated[NDArray[np.int32], Array("int32", writable=True)]
+Pointer = Annotated[NDArray[np.float64], Address("float64")]
 
-_SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
-_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
-_compiling = threading.RLock()
+_PACKAGE = __name__.partition(".")[0]
+_kernels: list[Callable[..., Any]] = []
+_checking_bounds = os.environ.get("NUMBA_BOUNDSCHECK") == "1"
 
 
 def inner(function: Callable[P, R]) -> Callable[P, R]:
     """Mark a function that only kernels call. Its arithmetic stays exactly as written."""
-    return _inner(function, False)
+    return cast(Callable[P, R], Inner(function, ()))
 
 
 def reordering(function: Callable[P, R]) -> Callable[P, R]:
     """Like `inner`, but sums may be reordered so that they vectorise. Not for compensated sums."""
-    return _inner(function, {"reassoc", "contract"})
+    return cast(Callable[P, R], Inner(function, ("reassoc", "contract")))
 
 
 def fusing(function: Callable[P, R]) -> Callable[P, R]:
     """Like `inner`, but a multiplication and an addition may share one rounding."""
-    return _inner(function, {"contract"})
-
-
-def _inner(function: Callable[P, R], fastmath: set[str] | bool) -> Callable[P, R]:
-    unwrapped = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
-    return cast(Callable[P, R], numba.njit(fastmath=fastmath, **unwrapped, **_OPTIONS)(function))
+    return cast(Callable[P, R], Inner(function, ("contract",)))
 
 
 def kernel(function: Callable[P, R]) -> Callable[P, R]:
-    """Mark a function that Python calls."""
+    """Mark a function that Python calls, with positional arguments."""
+    _kernels.append(function)
+
+    @functools.cache
+    def loaded(bounds_checked: bool) -> Any:
+        from streammetrics.kernels import loading
+
+        return loading.builtin(loading.Build(function, for_python=True, bounds_checked=bounds_checked))
 
     @functools.wraps(function)
-    def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        return cast(R, compiled(function)(*args))
+    def call(*arguments: Any) -> Any:
+        return loaded(_checking_bounds)(*arguments)
 
-    return call
+    return cast(Callable[P, R], call)
 
 
 def address_of_kernel(function: Callable[..., Any]) -> int:
     """Where `call_at` finds a plain function whose arguments are scalars and `Pointer`s, and which returns a float."""
-    (result,) = compiled(function).overloads.values()
-    return int(result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name))
+    from streammetrics.kernels import loading
+
+    return loading.address(loading.Build(function, for_python=False))
 
 
-@functools.cache
-def compiled(function: Callable[..., Any]) -> Any:
-    """Load a kernel from Numba's cache, or compile it."""
-    hints = typing.get_type_hints(function, include_extras=True)
-    signature = tuple(_SCALARS.get(hint) or hint.__metadata__[0] for name, hint in hints.items() if name != "return")
-    with _compiling:
-        # Numba notices edits only to a kernel's own file. Its name in the cache covers the callees'.
-        function.__qualname__ = f"{function.__name__}_{_source_digest():08x}"
-        dispatcher = numba.njit(**_OPTIONS)(function)
-        with contextlib.suppress(RuntimeError):  # no writable folder: compile in each process
-            dispatcher.enable_caching()
-            # Before it loads anything Numba imports its whole library, and SciPy, which takes half a
-            # second. Our kernels need none of that, and compiling still imports it.
-            cache = dispatcher._cache
-            cache.load_overload = getattr(cache, "_load_overload", cache.load_overload)
-        try:
-            dispatcher.compile(signature)
-        except (EOFError, pickle.UnpicklingError):  # a cache file was cut short
-            dispatcher.recompile()
-            dispatcher.compile(signature)
-        except OSError:  # the cache cannot be read, or its disk is full
-            dispatcher = numba.njit(signature, **_OPTIONS)(function)
-        dispatcher.disable_compile()
-        return dispatcher
+@contextlib.contextmanager
+def bounds_checked() -> Iterator[None]:
+    """For tests: meanwhile, in every thread, a kernel raises IndexError rather than reach outside an array."""
+    global _checking_bounds
+    before, _checking_bounds = _checking_bounds, True
+    try:
+        yield
+    finally:
+        _checking_bounds = before
 
 
-@functools.cache
-def _source_digest() -> int:
-    package = Path(__file__).parents[1]
-    callees = sorted([*package.glob("kernels/*.py"), *package.glob("statistics/*.py")])
-    return zlib.crc32(b"".join(path.read_bytes() for path in callees))
+def compile_all(loops: Iterable[Callable[..., Any]] = ()) -> Path:
+    """Put the package's kernels in the cache, and these functions for `address_of_kernel`. Returns its folder."""
+    from streammetrics.kernels import cache, loading
+
+    _import_kernels()
+    own = [function for function in _kernels if function.__module__.startswith(f"{_PACKAGE}.")]
+    builds = [loading.Build(function, for_python=True, bounds_checked=_checking_bounds) for function in own]
+    builds += [loading.Build(function, for_python=False) for function in loops]
+    try:
+        folders = [loading.store(build) for build in builds]
+    except OSError as error:
+        raise StreamMetricsError(
+            f"The compiled code cannot be kept in {cache.folders()[-1]}: {reason(error)}. "
+            "Set NUMBA_CACHE_DIR to a folder that only you can write to."
+        ) from None
+    return folders[-1]
+
+
+def _import_kernels() -> None:
+    """Only the modules that define some, since others need optional libraries."""
+    root = Path(__file__).parents[1]
+    for path in sorted(root.rglob("*.py")):
+        if "@kernel" in path.read_text(encoding="utf-8").splitlines():
+            importlib.import_module(".".join([_PACKAGE, *path.relative_to(root).with_suffix("").parts]))

@@ -3,128 +3,119 @@
 from collections.abc import Callable
 from typing import Any, cast
 
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
+from streammetrics.kernels.compiling import Pointer
+from streammetrics.kernels.definitions import Operation, kind_of
 
 LANES = 8  # floats in a vector, which LLVM splits where the processor's are shorter
 
-_WORD, _INT, _BYTE = ir.IntType(64), ir.IntType(32), ir.IntType(8)
-_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+
+def operation(result: Any, reach: int = 0) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Turn `emit(ir, builder, *operands)` into a function for kernels.
+
+    `ir` is llvmlite's module. Arrays arrive as pointers, and integers as 64 bits. If the first operands are an
+    array and an offset, `reach` is how many elements are touched from there, for bounds checks.
+    """
+    return lambda emit: cast(Callable[..., Any], Operation(emit, kind_of(result), reach))
 
 
-def _operation(result: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Turn `emit(builder, *operands)` into a function for kernels. Arrays arrive as pointers."""
-
-    def define(emit: Callable[..., Any]) -> Callable[..., Any]:
-        def generate(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
-            operands = [
-                context.make_array(kind)(context, builder, value).data if isinstance(kind, types.Array) else value
-                for kind, value in zip(signature.args[0], cgutils.unpack_tuple(builder, packed[0]), strict=True)
-            ]
-            return emit(builder, *operands)
-
-        def typed(_context: Any, *operands: Any) -> Any:
-            return result(types.StarArgTuple.from_types(operands)), generate
-
-        return cast(Callable[..., Any], intrinsic(typed))
-
-    return define
+@operation(int)
+def bits_of(ir: Any, builder: Any, number: Any) -> Any:
+    return builder.bitcast(number, ir.IntType(64))
 
 
-@_operation(types.int64)
-def bits_of(builder: Any, number: Any) -> Any:
-    return builder.bitcast(number, _WORD)
-
-
-@_operation(types.float64)
-def float_from(builder: Any, bits: Any) -> Any:
+@operation(float)
+def float_from(ir: Any, builder: Any, bits: Any) -> Any:
     return builder.bitcast(bits, ir.DoubleType())
 
 
-@_operation(types.int64)
-def count_ones(builder: Any, bits: Any) -> Any:
+@operation(int)
+def count_ones(ir: Any, builder: Any, bits: Any) -> Any:
     return builder.ctpop(bits)
 
 
-@_operation(types.int64)
-def trailing_zeros(builder: Any, bits: Any) -> Any:
+@operation(int)
+def trailing_zeros(ir: Any, builder: Any, bits: Any) -> Any:
     """The position of the lowest bit that is set, or 64 if none is."""
     return builder.cttz(bits, ir.IntType(1)(0))
 
 
-@_operation(types.int64)
-def leading_zeros(builder: Any, bits: Any) -> Any:
+@operation(int)
+def leading_zeros(ir: Any, builder: Any, bits: Any) -> Any:
     """How many bits lie above the highest that is set, or 64 if none is."""
     return builder.ctlz(bits, ir.IntType(1)(0))
 
 
-@_operation(types.int64)
-def word_at(builder: Any, data: Any, offset: Any) -> Any:
+@operation(int, reach=8)
+def word_at(ir: Any, builder: Any, data: Any, offset: Any) -> Any:
     """The eight bytes from `offset`, which need not be aligned."""
-    return builder.load(builder.bitcast(builder.gep(data, [offset]), _WORD.as_pointer()), align=1)
+    return builder.load(_place(builder, data, offset, ir.IntType(64)), align=1)
 
 
-@_operation(types.int64)
-def prefetch(builder: Any, array: Any, offset: Any) -> Any:
+@operation(int)
+def prefetch(ir: Any, builder: Any, array: Any, offset: Any) -> Any:
     """Start fetching the element at a flat offset into the cache. Any offset is safe."""
-    signature = ir.FunctionType(ir.VoidType(), [_BYTE.as_pointer(), _INT, _INT, _INT])
-    function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
-    address = builder.bitcast(builder.gep(array, [offset]), _BYTE.as_pointer())
-    builder.call(function, [address, _INT(0), _INT(3), _INT(1)])
+    address, int32 = _place(builder, array, offset, ir.IntType(8)), ir.IntType(32)
+    signature = ir.FunctionType(ir.VoidType(), [address.type, int32, int32, int32])
+    function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=signature)
+    for_reading, into_nearest_cache, as_data = int32(0), int32(3), int32(1)
+    builder.call(function, [address, for_reading, into_nearest_cache, as_data])
     return offset
 
 
-@_operation(types.int64)
-def matches(builder: Any, data: Any, offset: Any, byte: Any) -> Any:
+@operation(int, reach=64)
+def matches(ir: Any, builder: Any, data: Any, offset: Any, byte: Any) -> Any:
     """One bit for each of the 64 bytes from `offset`, set where it equals `byte`."""
-    vector = ir.VectorType(_BYTE, 64)
-    block = builder.load(builder.bitcast(builder.gep(data, [offset]), vector.as_pointer()), align=1)
-    first = builder.insert_element(vector(None), builder.trunc(byte, _BYTE), _INT(0))
-    repeated = builder.shuffle_vector(first, first, ir.VectorType(_INT, 64)(None))
-    return builder.bitcast(builder.icmp_unsigned("==", block, repeated), _WORD)
+    int8, int32 = ir.IntType(8), ir.IntType(32)
+    vector = ir.VectorType(int8, 64)
+    block = builder.load(_place(builder, data, offset, vector), align=1)
+    first = builder.insert_element(vector(None), builder.trunc(byte, int8), int32(0))
+    repeated = builder.shuffle_vector(first, first, ir.VectorType(int32, 64)(None))
+    return builder.bitcast(builder.icmp_unsigned("==", block, repeated), ir.IntType(64))
 
 
-@_operation(types.CPointer(types.float64))
-def address_of(builder: Any, floats: Any, offset: Any) -> Any:
+@operation(Pointer)
+def address_of(ir: Any, builder: Any, floats: Any, offset: Any) -> Any:
     """A pointer to the float at a flat offset. Unlike a slice, it costs no test of its bounds."""
     return builder.gep(floats, [offset])
 
 
-@_operation(types.int64)
-def add_lanes(builder: Any, target: Any, at: Any, values: Any, start: Any) -> Any:
+@operation(int)
+def add_lanes(ir: Any, builder: Any, target: Any, at: Any, values: Any, start: Any) -> Any:
     """target[at : at + LANES] += values[start : start + LANES]"""
-    place = _vector_at(builder, target, at)
-    total = builder.fadd(builder.load(place, align=8), builder.load(_vector_at(builder, values, start), align=8))
+    vector = ir.VectorType(ir.DoubleType(), LANES)
+    place = _place(builder, target, at, vector)
+    total = builder.fadd(builder.load(place, align=8), builder.load(_place(builder, values, start, vector), align=8))
     builder.store(total, place, align=8)
     return at
 
 
-@_operation(types.int64)
-def transpose(builder: Any, matrix: Any, stride: Any, rows: Any, first: Any, column: Any, out: Any, at: Any) -> Any:
+@operation(int)
+def transpose(
+    ir: Any, builder: Any, matrix: Any, stride: Any, rows: Any, first: Any, column: Any, out: Any, at: Any
+) -> Any:
     """Write the square matrix[rows[first:], column:], of side LANES, to out[at:] column by column."""
-    vectors = []
+    int64, vector, mask = ir.IntType(64), ir.VectorType(ir.DoubleType(), LANES), ir.VectorType(ir.IntType(32), LANES)
+    lines = []
     for i in range(LANES):
-        row = builder.load(builder.gep(rows, [builder.add(first, _WORD(i))]))
-        vectors.append(
-            builder.load(_vector_at(builder, matrix, builder.add(builder.mul(row, stride), column)), align=8)
-        )
+        row = builder.load(builder.gep(rows, [builder.add(first, int64(i))]))
+        start = builder.add(builder.mul(row, stride), column)
+        lines.append(builder.load(_place(builder, matrix, start, vector), align=8))
     half = LANES // 2
-    zips = [ir.VectorType(_INT, LANES)([start + i // 2 + i % 2 * LANES for i in range(LANES)]) for start in (0, half)]
+    zips = [mask([start + i // 2 + i % 2 * LANES for i in range(LANES)]) for start in (0, half)]
     for _ in range(half.bit_length()):  # three perfect shuffles of eight rows
-        vectors = [builder.shuffle_vector(vectors[i], vectors[i + half], mask) for i in range(half) for mask in zips]
-    for i, vector in enumerate(vectors):
-        builder.store(vector, _vector_at(builder, out, builder.add(at, _WORD(i * LANES))), align=8)
+        lines = [builder.shuffle_vector(lines[i], lines[i + half], order) for i in range(half) for order in zips]
+    for i, line in enumerate(lines):
+        builder.store(line, _place(builder, out, builder.add(at, int64(i * LANES)), vector), align=8)
     return at
 
 
-def _vector_at(builder: Any, floats: Any, offset: Any) -> Any:
-    return builder.bitcast(builder.gep(floats, [offset]), _VECTOR.as_pointer())
-
-
-@_operation(types.float64)
-def call_at(builder: Any, address: Any, *operands: Any) -> Any:
+@operation(float)
+def call_at(ir: Any, builder: Any, address: Any, *operands: Any) -> Any:
     """Call the C function at `address`, which returns a double."""
     signature = ir.FunctionType(ir.DoubleType(), [operand.type for operand in operands])
     return builder.call(builder.inttoptr(address, signature.as_pointer()), operands)
+
+
+def _place(builder: Any, array: Any, offset: Any, kind: Any) -> Any:
+    """A pointer to a value of this kind, at an offset that counts the array's elements."""
+    return builder.bitcast(builder.gep(array, [offset]), kind.as_pointer())

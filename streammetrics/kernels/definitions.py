@@ -1,0 +1,78 @@
+"""What the decorators and annotations record about a kernel, for whoever compiles or looks for its code."""
+
+import types
+import typing
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+
+class Array(NamedTuple):
+    """A C-contiguous NumPy array."""
+
+    dtype: str
+    dimensions: int = 1
+    writable: bool = False
+
+
+class Address(NamedTuple):
+    """A bare pointer, which has no length."""
+
+    dtype: str
+
+
+Kind = Array | Address | type[int] | type[float] | type[bool]
+SCALARS = (int, float, bool)
+
+
+class Inner:
+    """A function that only kernels call, and the liberties that LLVM may take with its arithmetic."""
+
+    def __init__(self, function: Callable[..., Any], fastmath: tuple[str, ...]) -> None:
+        self.function, self.fastmath, self.__name__ = function, fastmath, function.__name__
+
+
+class Operation:
+    """A function that writes its own LLVM instructions. See `intrinsics.operation`."""
+
+    def __init__(self, emit: Callable[..., Any], result: Kind, reach: int) -> None:
+        self.emit, self.result, self.reach = emit, result, reach
+
+
+class Signature(NamedTuple):
+    arguments: dict[str, Kind]
+    results: tuple[Kind, ...]
+    returns_tuple: bool
+
+    @classmethod
+    def of(cls, function: Callable[..., Any]) -> "Signature":
+        hints = typing.get_type_hints(function, include_extras=True)
+        names = function.__code__.co_varnames[: function.__code__.co_argcount]
+        arguments = {name: kind_of(hints[name]) for name in names}
+        result = hints["return"]
+        returns_tuple = typing.get_origin(result) is tuple
+        results = typing.get_args(result) if returns_tuple else () if result is types.NoneType else (result,)
+        if not all(kind in SCALARS for kind in results):
+            raise TypeError(f"{function.__name__} must return None, an int, a float, a bool or a tuple of these.")
+        return cls(arguments, results, returns_tuple)
+
+
+def kind_of(annotation: Any) -> Kind:
+    kind: Kind = annotation if annotation in SCALARS else annotation.__metadata__[0]
+    return kind
+
+
+def names_in(code: types.CodeType) -> list[str]:
+    """The globals and attributes that some code, or a function nested in it, mentions."""
+    nested = [
+        name for constant in code.co_consts if isinstance(constant, types.CodeType) for name in names_in(constant)
+    ]
+    return [*code.co_names, *nested]
+
+
+def members(namespace: dict[str, Any], names: list[str]) -> dict[str, Any]:
+    return {name: namespace[name] for name in names if name in namespace}
+
+
+def is_library(module: types.ModuleType) -> bool:
+    """Whether Numba has its own version of a module's functions, and so never reads them."""
+    return module.__name__.partition(".")[0] in ("builtins", "math", "numpy", "operator")

@@ -1,0 +1,126 @@
+"""From Python to LLVM's language. This is the only module that imports Numba, and only compiling imports it.
+
+Beyond Numba's documented interface it relies on the option `_nrt`, and `entries` on the calling convention.
+"""
+
+import contextlib
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import llvmlite.binding as llvm
+import numba
+from llvmlite import ir
+from numba.extending import intrinsic
+
+from streammetrics.kernels.definitions import (
+    Address,
+    Array,
+    Inner,
+    Kind,
+    Operation,
+    Signature,
+    is_library,
+    members,
+    names_in,
+)
+from streammetrics.kernels.fingerprints import fingerprint
+
+_SCALARS = {int: numba.int64, float: numba.float64, bool: numba.boolean}
+# Kernels allocate nothing, so they need no reference counts.
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+
+_translated: dict[str, Any] = {}  # by fingerprint, so that kernels share the work on their callees
+
+
+def translate(function: Callable[..., Any], signature: Signature, bounds_checked: bool) -> tuple[Any, str]:
+    """An optimised LLVM module, and the function's name in it."""
+    arguments = tuple(map(_numba_type, signature.arguments.values()))
+    results = [_numba_type(kind) for kind in signature.results]
+    result = numba.types.Tuple(results) if signature.returns_tuple else results[0] if results else numba.void
+    with _configured(DISABLE_JIT=False, BOUNDSCHECK=None):
+        bound = _rebound(function, bounds_checked)
+        dispatcher = numba.njit(result(*arguments), boundscheck=bounds_checked, **_OPTIONS)(bound)
+    module = llvm.parse_assembly(dispatcher.inspect_llvm(arguments))
+    for callee in module.functions:
+        # LLVM would end the process on meeting one of these without Numba.
+        if callee.is_declaration and callee.name.startswith(("numba_", "NRT_")):
+            raise TypeError(f"{function.__name__} needs {callee.name}, which exists only while Numba is imported.")
+    (exported,) = (f for f in module.functions if not f.is_declaration and f.linkage == llvm.Linkage.external)
+    return module, exported.name
+
+
+@contextlib.contextmanager
+def _configured(**settings: Any) -> Iterator[None]:
+    """Set aside settings that the user means for their own functions."""
+    numba.config.reload_config()
+    before = {name: getattr(numba.config, name) for name in settings}
+    vars(numba.config).update(settings)
+    try:
+        yield
+    finally:
+        vars(numba.config).update(before)
+
+
+def _numba_type(kind: Kind) -> Any:
+    if isinstance(kind, Array):
+        return numba.types.Array(getattr(numba, kind.dtype), kind.dimensions, "C", readonly=not kind.writable)
+    if isinstance(kind, Address):
+        return numba.types.CPointer(getattr(numba, kind.dtype))
+    return _SCALARS[kind]
+
+
+def _rebound(function: Callable[..., Any], checked: bool) -> Callable[..., Any]:
+    """A copy that sees Numba's functions in the place of ours."""
+    code, names = function.__code__, names_in(function.__code__)
+    reached = {name: _for_numba(value, names, checked) for name, value in members(function.__globals__, names).items()}
+    cells = [types.CellType(_for_numba(cell.cell_contents, names, checked)) for cell in function.__closure__ or ()]
+    namespace = {"__name__": function.__module__, **reached}
+    return types.FunctionType(code, namespace, function.__name__, function.__defaults__, tuple(cells))
+
+
+def _for_numba(value: Any, names: list[str], checked: bool) -> Any:
+    if isinstance(value, Inner | Operation):
+        key = fingerprint(value, checked)
+        if key not in _translated:
+            _translated[key] = _inlined(value, checked) if isinstance(value, Inner) else _intrinsic(value, checked)
+        return _translated[key]
+    if isinstance(value, types.ModuleType) and not is_library(value):
+        module = types.ModuleType(value.__name__)
+        for name, member in members(vars(value), names).items():
+            setattr(module, name, _for_numba(member, [other for other in names if other != name], checked))
+        return module
+    if type(value) is tuple:
+        return tuple(_for_numba(item, names, checked) for item in value)
+    return value
+
+
+def _inlined(inner: Inner, checked: bool) -> Any:
+    compile_ = numba.njit(fastmath=set(inner.fastmath) or False, forceinline=True, boundscheck=checked, **_OPTIONS)
+    return compile_(_rebound(inner.function, checked))
+
+
+def _intrinsic(operation: Operation, checked: bool) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
+        operands = []
+        for position, kind in enumerate(signature.args[0]):
+            operand = builder.extract_value(packed[0], position)
+            if isinstance(kind, numba.types.Array):
+                operand = context.make_array(kind)(context, builder, operand).data
+            elif isinstance(kind, numba.types.Integer):
+                operand = context.cast(builder, operand, kind, numba.int64)
+            operands.append(operand)
+        return operation.emit(ir, builder, *operands)
+
+    def typed(_context: Any, *operands: Any) -> Any:
+        return _numba_type(operation.result)(numba.types.StarArgTuple.from_types(operands)), generate
+
+    unchecked, reach = intrinsic(typed), operation.reach
+
+    def within_bounds(*operands: Any) -> Any:
+        array, offset = operands[0], operands[1]
+        if offset < 0 or offset + reach > array.size:
+            raise IndexError
+        return unchecked(*operands)
+
+    return numba.njit(**_OPTIONS)(within_bounds) if checked and reach else unchecked
