@@ -4,21 +4,14 @@ Keys of one type keep it. Where types meet, all become text, in which 7, 7.0 and
 "007" stays apart.
 """
 
+import graphlib
+import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import polars as pl
 
-_DATE, _CLOCK = r"\d{4}-\d\d-\d\d", r"\d\d:\d\d:\d\d"
-_TINY = r"^-?([1-9](\.\d+)?e-\d\d?|0\.00000\d{0,15}[1-9])$"  # each library spells these its own way
-_MAY_CHANGE = rf"[^\x00-\x7f]|\.0+$|^(True|TRUE|False|FALSE)$|^{_DATE}[ T]|{_TINY}"
-_SPELLINGS = (
-    (r"^(-?[1-9]\d*|0)\.0+$", "${1}"),
-    ("^(True|TRUE)$", "true"),
-    ("^(False|FALSE)$", "false"),
-    (rf"^({_DATE})[ T]({_CLOCK})(?:\.0*|(\.\d*[1-9])0*)?(Z|[+-][\d:]+)?$", "${1}T${2}${3}${4}"),
-    (rf"^({_DATE}T[\d:.]+)\+00(:?00)?$", "${1}Z"),
-    (rf"^({_DATE})T00:00:00$", "${1}"),
-)
+from streammetrics.keys.spellings import respelled
 
 
 def is_text(kind: pl.DataType) -> bool:
@@ -28,11 +21,9 @@ def is_text(kind: pl.DataType) -> bool:
 
 def canonical(key: pl.Series) -> pl.Series:
     """One spelling for each value, in the widest type of its kind."""
+    if key.dtype.is_float():
+        key = _canonical_floats(key)
     kind = key.dtype
-    if kind.is_float():
-        # Through text, the float32 nearest 0.1 becomes the float64 nearest 0.1.
-        key = (key if kind == pl.Float64 else key.cast(pl.String).cast(pl.Float64)).fill_nan(None)
-        key, kind = key.set(key == 0, 0.0), key.dtype  # not -0.0
     if key.null_count() == len(key):
         return pl.Series(key.name, dtype=pl.Null).extend_constant(None, len(key))
     if kind.is_numeric():
@@ -40,37 +31,86 @@ def canonical(key: pl.Series) -> pl.Series:
         if whole.null_count() == key.null_count() and (kind.is_integer() or (whole == key).all()):
             return whole
         if kind.is_decimal():
-            return key.cast(pl.String).str.replace(r"\.0*$|(\.\d*[1-9])0+$", "${1}")
+            return key.cast(pl.String).str.replace(r"\.0*$|(\.\d*[1-9])0+$", "${1}")  # no zeros after the fraction
         return key
     if isinstance(kind, pl.Datetime):
         return key.dt.cast_time_unit("us")
+    if isinstance(kind, pl.Duration):
+        in_microseconds = key.dt.cast_time_unit("us")
+        return in_microseconds if (in_microseconds.cast(kind) == key).all() else key
+    if isinstance(kind, pl.Enum):
+        spelled = respelled(kind.categories)
+        return spelled.cast(pl.Enum(spelled.unique(maintain_order=True))).gather(key.to_physical()).alias(key.name)
     return key if kind in (pl.Boolean, pl.Date) else as_text(key)
 
 
+def _canonical_floats(key: pl.Series) -> pl.Series:
+    if key.dtype != pl.Float64:  # through text, the float32 nearest 0.1 becomes the float64 nearest 0.1
+        key = key.cast(pl.String).cast(pl.Float64)
+    return key.set(key == 0, 0.0).fill_nan(None)  # -0.0 becomes 0.0
+
+
 def as_text(key: pl.Series) -> pl.Series:
-    if isinstance(key.dtype, pl.Datetime) and key.dtype.time_zone:
+    kind = key.dtype
+    if kind.is_integer():
+        return key.cast(pl.String)
+    if isinstance(kind, pl.Duration):
+        return key.dt.to_string("iso")
+    if isinstance(kind, pl.Time):
+        return key.dt.to_string("%T%.f")  # a cast drops the fraction
+    if isinstance(kind, pl.Datetime) and kind.time_zone:
         key = key.dt.convert_time_zone("UTC")
-    text = key.dt.to_string("%T%.f") if key.dtype == pl.Time else key.cast(pl.String)  # a cast drops the fraction
-    if key.dtype.is_integer() or not text.str.contains(_MAY_CHANGE).any():
-        return text
-    text = text.str.normalize("NFC")
-    for pattern, spelling in _SPELLINGS:
-        text = text.str.replace(pattern, spelling)
-    if (tiny := text.str.contains(_TINY).fill_null(False)).any():
-        text = text.cast(pl.Float64, strict=False).cast(pl.String).zip_with(tiny, text)
-    return text
+    return respelled(key.cast(pl.String))
+
+
+def ordered_key(name: str, column: Any) -> pl.Series:
+    """An ordered Arrow dictionary, whose order Polars would forget, as a column that sorts in that order."""
+    chunks = getattr(column, "chunks", [column])
+    pieces = [in_own_order(pl.Series(name, chunk.dictionary)).gather(pl.Series(chunk.indices)) for chunk in chunks]
+    if not pieces:
+        return pl.Series(name, column)
+    return pl.concat(pieces) if all(piece.dtype == pieces[0].dtype for piece in pieces) else stack(pieces)
+
+
+def in_own_order(categories: pl.Series) -> pl.Series:
+    """Values in a type that sorts them as they stand."""
+    if categories.dtype != pl.String and categories.is_sorted():
+        return categories
+    text = categories if categories.dtype == pl.String else as_text(categories)
+    return text.cast(pl.Enum(text.drop_nulls().unique(maintain_order=True)))
 
 
 def stack(pieces: Sequence[pl.Series]) -> pl.Series:
     """Pieces of one key column, end to end and canonical."""
     if any(piece.dtype != pieces[0].dtype for piece in pieces):
-        pieces = [canonical(piece) for piece in pieces]
-        kinds = {piece.dtype for piece in pieces} - {pl.Null()}
-        if len(kinds) == 1:
-            pieces = [piece.cast(*kinds) for piece in pieces]
-        elif kinds:
-            pieces = [as_text(piece) for piece in pieces]
+        pieces = _in_one_type([canonical(piece) for piece in pieces])
     return canonical(pl.concat(pieces, rechunk=True))
+
+
+def _in_one_type(pieces: list[pl.Series]) -> list[pl.Series]:
+    kinds = list(dict.fromkeys(piece.dtype for piece in pieces if piece.dtype != pl.Null))
+    if len(kinds) < 2:
+        return [piece.cast(kinds[0]) for piece in pieces] if kinds else pieces
+    if all(isinstance(kind, pl.Duration) for kind in kinds):
+        return [piece.cast(pl.Duration("ns")) for piece in pieces]
+    texts = [as_text(piece) for piece in pieces]
+    order = _shared_order([kind.categories.to_list() for kind in kinds if isinstance(kind, pl.Enum)])
+    if order and all(text.is_in(order).all() for text in texts):
+        return [text.cast(pl.Enum(order)) for text in texts]
+    return texts
+
+
+def _shared_order(orders: list[list[str]]) -> list[str]:
+    """One order that agrees with all of these, or none if they contradict each other."""
+    sorter: graphlib.TopologicalSorter[str] = graphlib.TopologicalSorter()
+    for order in sorted(orders):  # so that it does not matter which came first
+        sorter.add(order[0])
+        for earlier, later in itertools.pairwise(order):
+            sorter.add(later, earlier)
+    try:
+        return list(sorter.static_order())
+    except graphlib.CycleError:
+        return []
 
 
 def sort_order(keys: pl.DataFrame, descending: bool = False) -> pl.Series:

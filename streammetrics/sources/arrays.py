@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from streammetrics.errors import InputError, excerpt, reason
 
+_ADDED_TYPE = 2  # how NumPy marks a type that another package has defined
+
 
 def as_array(values: Any, name: str) -> NDArray[Any]:
     """Anything that NumPy can read, with NaN for what is masked."""
@@ -17,9 +19,26 @@ def as_array(values: Any, name: str) -> NDArray[Any]:
                 values.astype(np.float64 if values.dtype.kind in "fiu" else object), np.nan
             )
             return filled
-        return np.asarray(values)
+        array = np.asarray(_readable(values))
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"`{name}` cannot be read as an array: {reason(error)}.") from None
+    if array.dtype.isbuiltin == _ADDED_TYPE and np.can_cast(array.dtype, np.float64):
+        return array.astype(np.float64)  # bfloat16 and other narrow numbers
+    return array
+
+
+def _readable(values: Any) -> Any:
+    """NumPy reads no run-end encoding, and no tensor that needs a gradient, lies on a GPU or holds narrow floats."""
+    if hasattr(values, "detach"):
+        tensor = values.detach().cpu()
+        return tensor.double() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor
+    if isinstance(values, list | tuple) and values and hasattr(values[0], "detach"):
+        return [_readable(value) for value in values]
+    if str(getattr(values, "type", "")).startswith("run_end_encoded"):
+        import pyarrow.compute as pc
+
+        return pc.run_end_decode(values)
+    return values
 
 
 def outputs(values: Any, name: str) -> list[NDArray[np.float64]]:

@@ -5,7 +5,7 @@ import datetime as dt
 import itertools
 import json
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -13,29 +13,54 @@ import polars as pl
 import pyarrow as pa
 
 from streammetrics.errors import InputError
+from streammetrics.keys.values import in_own_order, ordered_key
 from streammetrics.sources.arrays import as_array
 from streammetrics.sources.batch import SMALL_ROWS
-from streammetrics.sources.request import Request
+from streammetrics.sources.offsets import has_odd_offset, on_own_calendar
+
+_MISFITS = (TypeError, ValueError, OverflowError, RuntimeError, pl.exceptions.PolarsError)
+Chooser = Callable[[Sequence[str]], dict[str, int]]  # from a table's names to the wanted ones and their places
 
 
 def from_arrow(table: Any, columns: dict[str, int]) -> pl.DataFrame:
     table = table.select(list(columns.values())).rename_columns(list(columns))
-    kinds = table.schema.types
-    for i, (name, kind) in enumerate(zip(columns, kinds, strict=True)):
-        if has_odd_offset(kind):
-            table = table.set_column(i, name, table.column(i).cast(pa.timestamp(kind.unit, "UTC")))
-        elif pa.types.is_decimal256(kind):  # too wide for Polars
-            table = table.set_column(i, name, table.column(i).cast(pa.string()))
+    converted = {}
+    for i, (name, kind) in enumerate(zip(columns, table.schema.types, strict=True)):
+        if (column := _unknown_to_polars(name, kind, table.column(i))) is not None:
+            converted[name] = column
+    if converted:
+        table = table.drop_columns(list(converted))
     if table.num_rows < SMALL_ROWS or isinstance(table, pa.RecordBatch):
         frame = pl.DataFrame(table)
     else:
         frame = cast(pl.DataFrame, pl.from_arrow(table, rechunk=False))  # a scoring thread joins chunks, if need be
-    for i, (kind, dtype) in enumerate(zip(kinds, frame.dtypes, strict=True)):
-        if isinstance(kind, pa.UuidType):
-            frame.replace_column(i, _uuid_text(frame.to_series(i)))
-        elif isinstance(dtype, pl.Extension):
+    for i, dtype in enumerate(frame.dtypes):
+        if isinstance(dtype, pl.Extension):
             frame.replace_column(i, _unwrapped(frame.to_series(i), dtype))
+    if converted:
+        return pl.DataFrame([converted[name] if name in converted else frame.get_column(name) for name in columns])
     return frame
+
+
+def _unknown_to_polars(name: str, kind: Any, column: Any) -> pl.Series | None:
+    """A column that Polars would refuse, or would strip of its meaning."""
+    if has_odd_offset(kind):
+        return on_own_calendar(name, column)
+    if pa.types.is_decimal256(kind):
+        return pl.Series(name, column.cast(pa.string()))
+    if pa.types.is_run_end_encoded(kind):
+        import pyarrow.compute as pc
+
+        return _from_arrow_column(name, pc.run_end_decode(column))
+    if pa.types.is_dictionary(kind) and kind.ordered and not isinstance(kind.value_type, pa.BaseExtensionType):
+        return ordered_key(name, column)
+    if isinstance(kind, pa.UuidType):
+        return _uuid_text(pl.Series(name, column.cast(kind.storage_type)))
+    return None
+
+
+def _from_arrow_column(name: str, column: Any) -> pl.Series:
+    return from_arrow(pa.table([column], names=[name]), {name: 0}).to_series()
 
 
 def with_codes_checked(table: Any) -> Any:
@@ -65,15 +90,9 @@ def _unwrapped(column: pl.Series, kind: pl.Extension) -> pl.Series:
     return _from_pandas_column(column.name, pd.PeriodIndex.from_ordinals(counts, freq=length))
 
 
-def has_odd_offset(kind: Any) -> bool:
-    """Polars knows no zone such as +05:30, so those times are read as UTC, like text with an offset."""
-    zone = getattr(kind, "tz", None) or ""
-    return zone.startswith(("+", "-")) and not zone.endswith(":00")
-
-
-def from_arrays(arrays: Mapping[Any, Any], request: Request, place: str) -> pl.DataFrame:
+def from_arrays(arrays: Mapping[Any, Any], choose: Chooser) -> pl.DataFrame:
     values = list(arrays.values())
-    columns = [_series(name, values[i]) for name, i in request.resolve(list(map(str, arrays)), place).items()]
+    columns = [_series(name, values[i]) for name, i in choose(list(map(str, arrays))).items()]
     if len({len(column) for column in columns}) > 1:
         lengths = ", ".join(f"{column.name!r} has {len(column):,}" for column in columns)
         raise InputError(f"The arrays differ in length: {lengths}.")
@@ -85,16 +104,21 @@ def _series(name: str, values: Any) -> pl.Series:
         return _from_objects(name, values)
     if is_a(values, "pandas", "Series") or is_a(values, "pandas", "Index"):
         return _from_pandas_column(name, values)
-    if isinstance(values, pl.Series | pa.Array | pa.ChunkedArray):
-        return pl.Series(name, values)
+    if isinstance(values, pl.Series):
+        return values.alias(name)
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return _from_arrow_column(name, values)
+    if is_a(values, "pandas", "Categorical"):
+        return _from_pandas_column(name, sys.modules["pandas"].Series(values))
+    if isinstance(values, Mapping):  # one record's nested fields
+        return _from_objects(name, [values])
     if isinstance(values, np.ma.MaskedArray) and values.ndim == 1:  # NaN would turn integer keys into floats
         return _series(name, values.data).scatter(np.flatnonzero(np.ma.getmaskarray(values)), None)
-    # A copy, since a generator may refill its arrays while these rows still wait for a thread.
-    array = np.array(as_array(values, name), ndmin=1)
-    if array.dtype.kind in "OS":
-        return _from_objects(
-            name, (array if array.dtype == object else np.char.decode(array, "utf-8", "backslashreplace")).tolist()
-        )
+    array = np.atleast_1d(as_array(values, name))
+    if array.dtype.kind == "S":
+        array = np.char.decode(array, "utf-8", "backslashreplace").astype(object)
+    if array.dtype == object:
+        return _from_objects(name, array.tolist())
     if array.dtype.kind in "cV":
         raise InputError(f"Column {name!r} holds {array.dtype}, which is not numeric.")
     if (
@@ -115,13 +139,20 @@ def _from_objects(name: str, values: Sequence[Any]) -> pl.Series:
         kinds = set(map(type, values)) - {type(None)}
     timed = any(issubclass(kind, dt.datetime) for kind in kinds)
     zoned = {getattr(value, "tzinfo", None) is None for value in values if value is not None} if timed else set()
-    with contextlib.suppress(TypeError, ValueError, OverflowError, RuntimeError, pl.exceptions.PolarsError):
+    with contextlib.suppress(*_MISFITS):
+        if kinds == {dict} or (timed and _in_one_fixed_zone(values)):  # Polars would lose later fields, or the zone
+            return _from_arrow_column(name, pa.array(values))
         if kinds == {int, float} and all(abs(value) <= 2**53 for value in values if type(value) is int):
             return pl.Series(name, values, pl.Float64)
         alike = len(kinds) <= 1 and len(zoned) <= 1 and kinds != {list}
         if alike and (series := pl.Series(name, values)).dtype != pl.Object:
             return series
     return pl.Series(name, [None if value is None else str(value) for value in values], pl.String)
+
+
+def _in_one_fixed_zone(values: Sequence[Any]) -> bool:
+    zones = [getattr(value, "tzinfo", None) for value in values if value is not None]
+    return all(isinstance(zone, dt.timezone) and zone == zones[0] for zone in zones)
 
 
 def _plain(value: Any) -> Any:
@@ -134,11 +165,11 @@ def _plain(value: Any) -> Any:
     return None if type(value).__name__ in ("NAType", "NaTType") or value != value else value
 
 
-def from_pandas(frame: Any, request: Request, place: str) -> pl.DataFrame:
+def from_pandas(frame: Any, choose: Chooser) -> pl.DataFrame:
     """Only the wanted columns are converted, since others may hold objects that Arrow refuses."""
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
     columns = []
-    for name, i in request.resolve([*map(str, frame.columns), *map(str, levels)], place).items():
+    for name, i in choose([*map(str, frame.columns), *map(str, levels)]).items():
         column = frame.iloc[:, i] if i < frame.shape[1] else frame.index.get_level_values(levels[i - frame.shape[1]])
         columns.append(_from_pandas_column(name, column))
     return pl.DataFrame(columns)
@@ -149,14 +180,24 @@ def _from_pandas_column(name: str, column: Any) -> pl.Series:
         return pl.Series(name, column.to_numpy())
     if column.dtype.name.startswith("period"):  # in Arrow, a bare count of periods
         column = column.array.to_timestamp()
+    if column.dtype.name == "category":
+        return _from_pandas_categorical(name, column.array)
     # Arrow, too, would force objects of several types into one.
     mixed = column.dtype == object and sys.modules["pandas"].api.types.infer_dtype(column) != "string"
     if not (mixed or column.dtype.name.startswith("interval")):
         with contextlib.suppress(pa.ArrowException, OverflowError, TypeError):
-            array = pa.array(column, from_pandas=True)
-            if not isinstance(getattr(array.type, "value_type", None), pa.BaseExtensionType):  # bins from pandas.cut
-                return from_arrow(pa.table([array], names=[name]), {name: 0}).to_series()
-    return _from_objects(name, [v if not is_a(v, "pandas", "Interval") else str(v) for v in column.tolist()])
+            return _from_arrow_column(name, pa.array(column, from_pandas=True))
+    return _from_objects(name, [str(v) if is_a(v, "pandas", "Interval") else v for v in column.tolist()])
+
+
+def _from_pandas_categorical(name: str, column: Any) -> pl.Series:
+    """Its categories may be of any type, such as the bins of pandas.cut."""
+    categories = _from_pandas_column(name, column.categories)
+    if column.ordered:
+        categories = in_own_order(categories)
+    elif categories.dtype == pl.String:
+        categories = categories.cast(pl.Categorical)
+    return categories.gather(pl.Series(pa.array(column.codes, mask=column.codes < 0)))
 
 
 def is_a(value: Any, module: str, name: str) -> bool:

@@ -1,6 +1,7 @@
 """Tables that are already in Python: Polars, Arrow, pandas, DuckDB, and iterables of them."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -11,7 +12,8 @@ import pyarrow as pa
 
 from streammetrics.errors import InputError, reason
 from streammetrics.sources.batch import BATCH_ROWS, SMALL_ROWS, Batch
-from streammetrics.sources.conversions import from_arrays, from_arrow, from_pandas, is_a
+from streammetrics.sources.conversions import Chooser, from_arrays, from_arrow, from_pandas, is_a
+from streammetrics.sources.fields import choose_columns, with_fields
 from streammetrics.sources.request import Request
 
 LIBRARY_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, pa.ArrowException, OSError)
@@ -34,30 +36,16 @@ def read_frames(source: Any, request: Request, place: str) -> Iterator[Batch]:
         raise InputError(f"{place} cannot be read after {row - 1:,} rows: {reason(error)}.") from error
 
 
-def _frames(source: Any, request: Request, place: str) -> Iterator[pl.DataFrame]:
-    if isinstance(source, pl.DataFrame):
-        yield _renamed(source, request.resolve(source.columns, place))
-    elif isinstance(source, pl.LazyFrame):
-        yield from _stream(source, request, place)
-    elif isinstance(source, pa.RecordBatch | pa.Table):
-        columns = request.resolve(source.schema.names, place)
-        for start in range(0, source.num_rows, 4 * BATCH_ROWS):
-            yield from_arrow(source.slice(start, 4 * BATCH_ROWS), columns)
-    elif isinstance(source, Mapping):
-        yield from_arrays(source, request, place)
-    elif is_a(source, "pandas", "DataFrame"):
-        yield from_pandas(source, request, place)
-    elif is_a(source, "pyarrow.dataset", "Dataset"):
-        names = [source.schema.names[i] for i in set(request.resolve(source.schema.names, place).values())]
-        # With threads, Arrow reads ahead without bound.
-        scanner = source.scanner(columns=names, use_threads=False, batch_readahead=1, fragment_readahead=1)
-        yield from arrow_frames(scanner.to_batches(), request.resolve(names, place))
-    elif hasattr(source, "__arrow_c_stream__") and not _is_array(source):
-        reader = source if isinstance(source, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(source)
-        yield from arrow_frames(reader, request.resolve(reader.schema.names, place))
+def _frames(source: Any, request: Request, place: str, may_refill: bool = False) -> Iterator[pl.DataFrame]:
+    """Rows wait for a thread while later ones are read, so they are copied if their maker may refill its buffers."""
+    tables = _tables(source, functools.partial(choose_columns, request, place), request.keys)
+    if tables is not None:
+        for table in tables:
+            frame = with_fields(table, request, place)
+            yield from map(_copied, frame.iter_slices(BATCH_ROWS)) if may_refill else [frame]
     elif isinstance(source, Iterable) and not (isinstance(source, str | bytes) or _is_array(source)):
         for item in source:
-            yield from _frames(item, request, place)
+            yield from _frames(item, request, place, may_refill or not isinstance(source, list | tuple))
     else:
         raise InputError(
             f"A source cannot be or hold a {type(source).__name__}. "
@@ -66,14 +54,49 @@ def _frames(source: Any, request: Request, place: str) -> Iterator[pl.DataFrame]
         )
 
 
-def _stream(plan: pl.LazyFrame, request: Request, place: str) -> Iterator[pl.DataFrame]:
+def _tables(source: Any, choose: Chooser, keys: frozenset[str]) -> Iterable[pl.DataFrame] | None:
+    """The wanted columns of one table, or None if the source is no table."""
+    if isinstance(source, pl.DataFrame):
+        return [pl.DataFrame([source.to_series(i).alias(name) for name, i in choose(source.columns).items()])]
+    if isinstance(source, pl.LazyFrame):
+        return _stream(source, choose, keys)
+    if isinstance(source, pa.RecordBatch | pa.Table):
+        columns, rows = choose(source.schema.names), 4 * BATCH_ROWS
+        return (from_arrow(source.slice(start, rows), columns) for start in range(0, source.num_rows, rows))
+    if isinstance(source, Mapping):
+        return [from_arrays(source, choose)]
+    if is_a(source, "pandas", "DataFrame"):
+        return [from_pandas(source, choose)]
+    if is_a(source, "pyarrow.dataset", "Dataset"):
+        names = [source.schema.names[i] for i in set(choose(source.schema.names).values())]
+        # With threads, Arrow reads ahead without bound.
+        scanner = source.scanner(columns=names, use_threads=False, batch_readahead=1, fragment_readahead=1)
+        return arrow_frames(scanner.to_batches(), choose(names))
+    if hasattr(source, "__arrow_c_stream__") and not _is_array(source):
+        reader = source if isinstance(source, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(source)
+        columns = choose(reader.schema.names)
+        # A stream, too, may be fed by a generator that refills its buffers.
+        return (_copied(frame) for batch in reader for frame in arrow_frames([batch], columns))
+    return None
+
+
+def _copied(frame: pl.DataFrame) -> pl.DataFrame:
+    """Polars has no deep copy, but joining two chunks makes one, except of the bytes of long texts."""
+    joined = pl.concat([frame, frame.head(1)], rechunk=True).head(frame.height)
+    for i, kind in enumerate(joined.dtypes):
+        if kind == pl.String:
+            joined.replace_column(i, joined.to_series(i) + "")
+    return joined
+
+
+def _stream(plan: pl.LazyFrame, choose: Chooser, keys: frozenset[str]) -> Iterator[pl.DataFrame]:
     """Run a lazy plan batch by batch. The only caller of Polars' unstable `collect_batches`."""
     schema = plan.collect_schema()
     names, text = schema.names(), pl.Categorical(pl.Categories.random())
     columns, rows = [], None
-    for name, i in request.resolve(names, place).items():
+    for name, i in choose(names).items():
         # Inside the plan, the cast works on Parquet's dictionaries and not on every row.
-        categorize = name in request.keys and schema[names[i]] == pl.String
+        categorize = name in keys and schema[names[i]] == pl.String
         columns.append((pl.nth(i).cast(text) if categorize else pl.nth(i)).alias(name))
         rows = BATCH_ROWS // 2 if categorize else rows  # the cast would cut batches small
     with _bounded_read_ahead():
@@ -109,10 +132,6 @@ def arrow_frames(batches: Iterable[Any], columns: dict[str, int]) -> Iterator[pl
                 held, rows = [], 0
     if held:
         yield from_arrow(pa.Table.from_batches(held), own)
-
-
-def _renamed(frame: pl.DataFrame, columns: dict[str, int]) -> pl.DataFrame:
-    return pl.DataFrame([frame.to_series(i).alias(name) for name, i in columns.items()])
 
 
 def _is_array(value: Any) -> bool:

@@ -9,7 +9,7 @@ from streammetrics.sources.batch import Batch
 
 def key_column(batch: Batch, name: str) -> pl.Series:
     key = batch.frame.get_column(name)
-    if key.dtype.is_nested() or isinstance(key.dtype, pl.Object | pl.Binary | pl.Duration | pl.Extension):
+    if key.dtype.is_nested() or isinstance(key.dtype, pl.Object | pl.Binary | pl.Extension):
         raise InputError(
             f"{batch.place(0)}: column {name!r} is {key.dtype}, which cannot be a key. Convert it with `derive`."
         )

@@ -1,5 +1,6 @@
 import array
 import datetime as dt
+import importlib.util
 import uuid
 from decimal import Decimal
 
@@ -191,3 +192,142 @@ def test_mixed_objects_are_not_forced_into_one_type(groups, refusal, table):
     assert groups(table({"t": [day, noon], "y": [0, 0], "p": [1, 2]}), time="t", every="1h")[noon] == 2
     assert "mixes" in refusal(table({"t": [noon, noon.replace(tzinfo=dt.UTC)], "y": [0, 0], "p": [1, 2]}), time="t")
     assert "'True' is not a number" in refusal(table({"y": [1.5, True], "p": [1, 2]}))
+
+
+def over(buffer, text):
+    """An Arrow batch that shares its numbers and its long texts with these buffers."""
+    offsets = pa.py_buffer(np.arange(len(buffer) + 1, dtype=np.int32) * 20)
+    keys = pa.Array.from_buffers(pa.string(), len(buffer), [None, offsets, pa.py_buffer(text)])
+    return pa.record_batch({"k": keys, "y": np.zeros(len(buffer)), "p": buffer})
+
+
+REFILLED = {
+    "Arrow batches": lambda batches: batches,
+    "Arrow tables": lambda batches: map(pa.table, batches),
+    "Arrow reader": lambda batches: pa.RecordBatchReader.from_batches(over(np.zeros(0), b"").schema, batches),
+    "Polars": lambda batches: map(pl.DataFrame, batches),
+    "Polars lazy": lambda batches: map(pl.LazyFrame, batches),
+    "dicts of Arrow arrays": lambda batches: (dict(zip("kyp", b.columns, strict=True)) for b in batches),
+    "lists": lambda batches: ([batch] for batch in batches),
+}
+
+
+@pytest.mark.parametrize("rows", [1, 3, 40_000])
+@pytest.mark.parametrize("wrap", REFILLED.values(), ids=REFILLED)
+def test_a_generator_may_refill_the_buffers_under_its_tables(groups, wrap, rows):
+    def batches():
+        p, text = np.zeros(rows), np.zeros(20 * rows, np.uint8)
+        for value in (1, 2, 9):
+            p[:], text[:] = value, ord(str(value))
+            yield over(p, text)
+
+    assert groups(wrap(batches())) == {"1" * 20: 1, "2" * 20: 2, "9" * 20: 9}
+
+
+@pytest.mark.parametrize("kind", ["float64", "int64", "float32", "Float64"])
+def test_a_generator_may_refill_one_pandas_frame(score, kind):
+    def batches():
+        frame = pd.DataFrame({"y": [0, 0], "p": [0, 0]}, dtype=kind)
+        for value in (1, 2, 9):
+            frame.loc[:, "p"] = value
+            yield frame
+
+    assert score(batches())["mae"] == 4
+
+
+@pytest.mark.parametrize("month", [1, 7])
+@pytest.mark.parametrize("minutes", [300, 330, 345, 570, 630, 765, -210, -150, 75])
+@pytest.mark.parametrize("table", [pa.table, pd.DataFrame, dict])
+def test_a_fixed_zone_keeps_its_own_calendar(groups, table, minutes, month):
+    midnight = dt.datetime(2024, month, 2, tzinfo=dt.timezone(dt.timedelta(minutes=minutes)))
+    times = [midnight + dt.timedelta(minutes=after) for after in (-1, 0, 60, 1439)]
+    days = groups(table({"t": times, "y": [0] * 4, "p": [1, 2, 3, 7]}), time="t")
+    assert {(start.day, start.hour, start.minute): mae for start, mae in days.items()} == {(1, 0, 0): 1, (2, 0, 0): 4}
+
+
+def test_a_fixed_zone_holds_instants(groups):
+    table = pa.table({"t": [dt.datetime.fromisoformat("2024-01-02T01:00+05:30")], "y": [0], "p": [1]})
+    assert groups(table, time="t", tz="UTC") == {dt.datetime(2024, 1, 1, tzinfo=dt.UTC): 1}
+
+
+class Tensor:
+    """Behaves as PyTorch's does towards NumPy, since PyTorch is too large to install for one test."""
+
+    def __init__(self, values, requires_grad=False):
+        self.values, self.requires_grad = values, requires_grad
+
+    def __array__(self, dtype=None, copy=None):
+        if self.requires_grad or self.values.itemsize == 2:
+            raise RuntimeError("Can't call numpy() on Tensor that requires grad, or on BFloat16")
+        return self.values
+
+    def detach(self):
+        return Tensor(self.values)
+
+    def cpu(self):
+        return self
+
+    def double(self):
+        return Tensor(self.values.astype(float), self.requires_grad)
+
+    def is_floating_point(self):
+        return True
+
+    def element_size(self):
+        return self.values.itemsize
+
+
+@pytest.mark.parametrize("kind", ["bfloat16", "float8_e4m3fn", "float8_e5m2", "float32"])
+@pytest.mark.parametrize("wrap", [np.asarray, lambda values: Tensor(values, requires_grad=True)])
+def test_narrow_floats_and_tensors_that_need_a_gradient(score, require, kind, wrap):
+    require(importlib.util.find_spec("ml_dtypes"), "ml_dtypes")
+    importlib.import_module("ml_dtypes")
+    p = wrap(np.array([1.5, 3], kind))
+    assert sm.evaluate(y_true=[1, 1], y_pred=p)["mae"] == score({"y": [1, 1], "p": p})["mae"] == 1.25
+
+
+def test_run_end_encoding_is_read(groups):
+    def runs(*values):
+        return pa.RunEndEncodedArray.from_arrays([1, 3, 4], list(values))[1:]
+
+    columns = {"k": runs("z", "a", "b"), "y": runs(9, 0, 1), "p": runs(9.0, 2.0, 4.0)}
+    for source in (columns, pa.table(columns), pa.table(columns).to_reader()):
+        assert groups(source) == {"a": 2, "b": 3}
+    assert sm.evaluate(y_true=columns["y"], y_pred=columns["p"])["mae"] == pytest.approx(7 / 3)
+
+
+def test_int128_may_be_unused_or_a_key(score, groups):
+    frame = pl.DataFrame({"k": pl.Series([2**100, 1], dtype=pl.Int128), "y": 0, "p": [1, 3]})
+    assert score(frame)["mae"] == score(frame.lazy())["mae"] == score(frame.iter_slices(1))["mae"] == 2
+    assert groups(frame) == {"1": 3, str(2**100): 1}
+
+
+NESTED = [
+    {"y": 0, "score": {"value": 1, "of": {"k": "a"}}},
+    {"y": 0, "score": {"value": 2.5, "of": {"k": "b"}}},
+    {"y": 0, "score": None},
+]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda table: table,
+        lambda table: table.to_reader(1),
+        ds.dataset,
+        pl.DataFrame,
+        pl.LazyFrame,
+        duckdb.from_arrow,
+        lambda table: pd.DataFrame(NESTED),
+        lambda table: NESTED,
+    ],
+)
+def test_a_dotted_name_is_a_field_of_a_struct(groups, refusal, make):
+    table = pa.Table.from_pylist(NESTED)
+    assert groups(make(table), "score.of.k", y_pred="score.value") == {"a": 1, "b": 2.5, None: None}
+    assert "Did you mean 'score.value'?" in refusal(make(table), y_pred="score.valeu")
+
+
+def test_a_column_with_a_dot_in_its_name_beats_a_field(score):
+    frame = pl.DataFrame({"s": [{"y": 1, "p": 9}], "s.p": [3]})
+    assert score(frame, y_true="s.y", y_pred="s.p")["mae"] == 2
