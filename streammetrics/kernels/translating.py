@@ -4,6 +4,7 @@ Beyond Numba's documented interface it relies on the option `_nrt`, and `entries
 """
 
 import contextlib
+import gc
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import llvmlite.binding as llvm
 import numba
 from llvmlite import ir
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 
 from streammetrics.kernels.definitions import (
     Address,
@@ -28,7 +29,13 @@ from streammetrics.kernels.fingerprints import fingerprint
 
 _SCALARS = {int: numba.int64, float: numba.float64, bool: numba.boolean}
 # Kernels allocate nothing, so they need no reference counts.
-_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_OPTIONS = {
+    "error_model": "numpy",
+    "forceinline": True,
+    "_nrt": False,
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+}
 
 _translated: dict[str, Any] = {}  # by fingerprint, so that kernels share the work on their callees
 
@@ -38,9 +45,9 @@ def translate(function: Callable[..., Any], signature: Signature, bounds_checked
     arguments = tuple(map(_numba_type, signature.arguments.values()))
     results = [_numba_type(kind) for kind in signature.results]
     result = numba.types.Tuple(results) if signature.returns_tuple else results[0] if results else numba.void
-    with _configured(DISABLE_JIT=False, BOUNDSCHECK=None):
+    with _configured(DISABLE_JIT=False, BOUNDSCHECK=None), _without_collecting():
         bound = _rebound(function, bounds_checked)
-        dispatcher = numba.njit(result(*arguments), boundscheck=bounds_checked, **_OPTIONS)(bound)
+        dispatcher = numba.njit(result(*arguments), fastmath=False, boundscheck=bounds_checked, **_OPTIONS)(bound)
     module = llvm.parse_assembly(dispatcher.inspect_llvm(arguments))
     for callee in module.functions:
         # LLVM would end the process on meeting one of these without Numba.
@@ -60,6 +67,18 @@ def _configured(**settings: Any) -> Iterator[None]:
         yield
     finally:
         vars(numba.config).update(before)
+
+
+@contextlib.contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Numba makes so many objects that looking for garbage among them takes a tenth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _numba_type(kind: Kind) -> Any:
@@ -96,8 +115,9 @@ def _for_numba(value: Any, names: list[str], checked: bool) -> Any:
 
 
 def _inlined(inner: Inner, checked: bool) -> Any:
-    compile_ = numba.njit(fastmath=set(inner.fastmath) or False, forceinline=True, boundscheck=checked, **_OPTIONS)
-    return compile_(_rebound(inner.function, checked))
+    """Unlike `njit`, this compiles once for all constant arguments of a type. LLVM still folds them in."""
+    register = register_jitable(fastmath=set(inner.fastmath) or False, boundscheck=checked, **_OPTIONS)
+    return register(_rebound(inner.function, checked))
 
 
 def _intrinsic(operation: Operation, checked: bool) -> Any:
