@@ -1,6 +1,7 @@
 """The package works when installed away from its checkout, and survives a cache that it cannot use."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -21,10 +22,10 @@ def installed(tmp_path_factory):
     return target
 
 
-def run_job(installed, **variables):
+def run_job(installed, job=JOB, **variables):
     Path("in.csv").write_text("y_true,y_pred\n200,190\n300,250\n150,140\n")
     environment = os.environ | {"PYTHONPATH": str(installed), **variables}
-    return subprocess.run([sys.executable, "-c", JOB], env=environment, capture_output=True, text=True).stdout.split()
+    return subprocess.run([sys.executable, "-c", job], env=environment, capture_output=True, text=True).stdout.split()
 
 
 def test_an_installation_with_nowhere_to_cache_still_runs(installed, here):
@@ -37,11 +38,10 @@ def test_an_installation_with_nowhere_to_cache_still_runs(installed, here):
     assert run_job(installed, HOME=os.devnull, XDG_CACHE_HOME=os.devnull, NUMBA_CACHE_DIR="") == expected
 
 
-def test_a_cache_that_was_cut_short_is_rebuilt(installed, here):
-    assert run_job(installed, NUMBA_CACHE_DIR="cache")[1] == "30.0"
-    indexes = list(Path("cache").rglob("*.kernel"))
-    for index in indexes:
-        index.write_bytes(b"")
-    assert run_job(installed, NUMBA_CACHE_DIR="cache")[1] == "30.0"
-    assert indexes
-    assert all(index.stat().st_size for index in indexes)
+def test_an_installation_that_was_compiled_ahead_and_then_moved_never_imports_numba(installed, here):
+    image = shutil.copytree(installed, here / "built", ignore=shutil.ignore_patterns("__pycache__"))
+    warm_up = f"from streammetrics.kernels.compiling import compile_all; compile_all(); {JOB}"
+    run_job(image, warm_up, NUMBA_CACHE_DIR="")
+    image = image.rename(here / "deployed")
+    job = f"{JOB}; import sys; print('numba' in sys.modules)"
+    assert run_job(image, job, HOME=os.devnull, XDG_CACHE_HOME=os.devnull, NUMBA_CACHE_DIR="")[1:] == ["30.0", "False"]

@@ -5,6 +5,11 @@ import typing
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
+# Handed to the code that Python calls. It cannot link to PyExc_TypeError, a name that Numba gives another meaning.
+CLASSES: tuple[type, ...] = (np.ndarray, TypeError, IndexError)
+
 
 class Array(NamedTuple):
     """A C-contiguous NumPy array."""

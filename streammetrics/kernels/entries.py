@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 from llvmlite import ir
 
-from streammetrics.kernels.definitions import Address, Array, Kind, Signature
+from streammetrics.kernels.definitions import CLASSES, Address, Array, Kind, Signature
 
 _BYTE, _INT, _WORD, _DOUBLE = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.DoubleType()
 _POINTER = _BYTE.as_pointer()
@@ -67,9 +67,10 @@ def for_kernels(symbol: str, callee: str, signature: Signature) -> Any:
 
 
 def for_python(symbol: str, callee: str, signature: Signature, name: str) -> Any:
-    """A module with a METH_FASTCALL function, whose `self` is numpy.ndarray. It checks, then runs without the GIL."""
+    """A module with a METH_FASTCALL function, whose `self` is `CLASSES`. It checks, then runs without the GIL."""
     entry = _Entry(symbol, _POINTER, [_POINTER, _POINTER.as_pointer(), _WORD], signature)
-    builder, (ndarray, objects, count) = entry.builder, entry.parameters
+    builder, (_, objects, count) = entry.builder, entry.parameters
+    ndarray = entry.python_class(np.ndarray)
     expected = len(signature.arguments)
     entry.require(entry.equal(count, expected), TypeError, f"{name} takes {expected} arguments.")
     arguments = []
@@ -188,9 +189,10 @@ class _Entry:
         variable.global_constant, variable.initializer = True, kind(data)
         return self.builder.bitcast(variable, _POINTER)
 
+    def python_class(self, wanted: type) -> Any:
+        return self.call("PyTuple_GetItem", _POINTER, self.parameters[0], _WORD(CLASSES.index(wanted)))
+
     def require(self, condition: Any, error: type[Exception], message: str) -> None:
-        module, name = self.builder.module, f"PyExc_{error.__name__}"
         with self.builder.if_then(self.builder.not_(condition), likely=False):
-            variable = module.globals.get(name) or ir.GlobalVariable(module, _POINTER, name)
-            self.call("PyErr_SetString", ir.VoidType(), self.builder.load(variable), self.text(message))
+            self.call("PyErr_SetString", ir.VoidType(), self.python_class(error), self.text(message))
             self.builder.ret(_POINTER(None))

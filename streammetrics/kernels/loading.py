@@ -16,7 +16,7 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from streammetrics.kernels import cache
-from streammetrics.kernels.definitions import Signature
+from streammetrics.kernels.definitions import CLASSES, Signature
 from streammetrics.kernels.fingerprints import fingerprint
 
 _COMPILER_MODULES = ("definitions", "entries", "loading", "translating")
@@ -53,7 +53,7 @@ def builtin(build: Build) -> Any:
     method = _Method(build.function.__name__.encode(), address(build), _METH_FASTCALL, None)
     _methods.append(method)
     prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.POINTER(_Method), ctypes.py_object, ctypes.c_void_p)
-    return prototype(("PyCFunction_NewEx", ctypes.pythonapi))(method, np.ndarray, None)
+    return prototype(("PyCFunction_NewEx", ctypes.pythonapi))(method, CLASSES, None)
 
 
 def address(build: Build) -> int:

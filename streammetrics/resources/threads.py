@@ -1,15 +1,18 @@
 """Threads that stay a bounded distance ahead of their consumer."""
 
+import contextlib
+import functools
 import itertools
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
-import polars as pl
+
+from streammetrics.resources.forks import refuse_lost_pools
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -20,8 +23,29 @@ REQUESTS = 8  # in flight to an object store
 
 
 def thread_count(asked: int | None) -> int:
+    """The threads for a scan. Asking Polars would import it and start its pool, which a later fork would lose."""
+    refuse_lost_pools()
+    if asked:
+        return asked
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return asked or min(cores, pl.thread_pool_size(), _MOST_THREADS)
+    chosen = os.environ.get("POLARS_MAX_THREADS", "")
+    allowed = int(chosen) if chosen.isdecimal() else _core_quota()
+    return max(1, min(cores, allowed, _MOST_THREADS))
+
+
+@functools.cache
+def _core_quota(own_groups: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> int:
+    """The whole cores that this process's control groups allow it, as in a container."""
+    limits = []  # each is "QUOTA PERIOD", in microseconds
+    with contextlib.suppress(OSError):  # version 1
+        limits.append(" ".join((root / f"cpu/cpu.cfs_{name}_us").read_text() for name in ("quota", "period")))
+    with contextlib.suppress(OSError, IndexError):
+        own = Path(own_groups.read_text().splitlines()[-1].split(":", 2)[2].lstrip("/"))
+        for group in (own, *own.parents):
+            with contextlib.suppress(OSError):
+                limits.append((root / group / "cpu.max").read_text())
+    quotas = [int(quota) // int(period) for quota, period in map(str.split, limits) if quota.isdecimal()]
+    return min(quotas, default=_MOST_THREADS)
 
 
 def for_each(function: Callable[[T], None], pieces: Iterable[Iterable[T]], threads: int) -> None:
@@ -47,6 +71,8 @@ def ordered_map(
     if len(first) < 2:
         yield from map(function, itertools.chain(first, items))
         return
+    from concurrent.futures import Future, ThreadPoolExecutor
+
     # Once it has freed a block this large, glibc reuses the memory of smaller ones. Until then it
     # returns each batch's arrays to the system, and the next batch pays for fresh pages.
     np.empty(30 << 20, dtype=np.uint8)

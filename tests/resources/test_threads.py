@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from streammetrics.resources.threads import for_each, ordered_map
+from streammetrics.resources.threads import _core_quota, for_each, ordered_map, thread_count
 
 
 def test_an_interruption_does_not_wait_for_the_end_of_a_piece():
@@ -41,3 +41,23 @@ def test_items_are_drawn_only_a_little_ahead():
     items = iter(range(1000))
     assert next(ordered_map(str, items, 2)) == "0"
     assert next(items) < 10
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({"pod/box/cpu.max": "max 100000\n", "pod/cpu.max": "350000 100000\n", "cpu.max": "800000 100000\n"}, 3),
+        ({"cpu/cpu.cfs_quota_us": "200000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 2),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 16),
+    ],
+)
+def test_a_container_gets_the_cores_of_its_tightest_quota(tmp_path, files, cores):
+    for name, text in {"cgroup": "0::/pod/box\n", **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert _core_quota(tmp_path / "cgroup", tmp_path) == cores
+
+
+def test_polars_limit_on_threads_is_ours_unless_a_count_is_asked_for(monkeypatch):
+    monkeypatch.setenv("POLARS_MAX_THREADS", "1")
+    assert (thread_count(None), thread_count(5)) == (1, 5)
