@@ -4,31 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 
 from streammetrics.errors import OptionError
 from streammetrics.execution.scan import preparation_for
 from streammetrics.options import Reading, Spec
 from streammetrics.resources.threads import REQUESTS, ordered_map
 from streammetrics.sources.files import File
-from streammetrics.sources.parquet import read_footer
+from streammetrics.sources.footers import read_footer
+from streammetrics.sources.readers import declared_format
 from streammetrics.sources.request import Request
-from streammetrics.sources.source import Source, as_paths
+from streammetrics.sources.source import Source, as_paths, is_iceberg_table
 
 # Bytes in a task: enough to repay its scheduling, and few enough that a retry or a straggler costs seconds.
 SMALLEST_TASK, LARGEST_TASK = 1 << 26, 1 << 30
 _TASKS_PER_SLOT = 4  # so that slots finish at about the same time
 _OPENING = 1 << 19  # what it costs to open a file, in bytes that could have been read instead
-
-
-@dataclass(frozen=True, slots=True)
-class _ShippedFile(File):
-    """The Hive folders of a relative path depend on the working folder, so they are the driver's."""
-
-    folders: list[str] = field(default_factory=list)
-
-    def partition_folders(self) -> list[str]:
-        return self.folders
 
 
 @dataclass(frozen=True)
@@ -42,13 +33,19 @@ class Job:
     def of(cls, spec: Spec, reading: Reading) -> Job:
         preparation_for(spec, reading)  # refuses wrong options before any task starts
         labels = reading.labels
+        if reading.positional:
+            raise OptionError(
+                "`positional` pairs rows by their order in the whole source, which workers do not see. "
+                "Match them with `on`, or leave out `executor`."
+            )
         if reading.joins:
-            if as_paths(labels) is None:
+            if as_paths(labels) is None and not is_iceberg_table(labels):
                 raise OptionError(
                     "With an `executor`, Dask or Spark, `labels` must be paths that every worker can read. "
                     "Save them as Parquet, or join them to the predictions first."
                 )
-            labels = Source([_shipped(file) for file in Source.of(labels, reading).files])
+            labels = Source.of(labels, reading)
+            _refuse_pipes(labels.files)
         # Each remote file carries its own client, so the options for one need not travel too.
         return cls(
             spec, replace(reading, labels=labels, storage_options=None, executor=None, threads=1, progress=False)
@@ -64,13 +61,13 @@ class Job:
 
     def divided(self, files: Sequence[File], slots: int) -> Iterator[Job]:
         """Small files are bundled, and large Parquet files are cut between row groups."""
+        _refuse_pipes(files)
         whole = sum(map(_cost, files))
         size = min(max(whole / (_TASKS_PER_SLOT * slots), SMALLEST_TASK), LARGEST_TASK)
-        shipped = [_shipped(file) for file in files]
         threads = REQUESTS if any(file.filesystem for file in files) else 1
         bundle: dict[int, File] = {}
         cost = 0
-        for number, pieces in enumerate(ordered_map(lambda file: self._cut(file, size), shipped, threads)):
+        for number, pieces in enumerate(ordered_map(lambda file: self._cut(file, size), files, threads)):
             if len(pieces) > 1:
                 for piece in pieces:
                     yield replace(self, files={number: piece}, share=_cost(piece) / len(pieces) / whole)
@@ -84,7 +81,7 @@ class Job:
 
     def _cut(self, file: File, size: float) -> list[File]:
         wanted = round((file.size or 0) / size)
-        if wanted < 2 or (self.reading.input_format or file.format) != "parquet":
+        if wanted < 2 or declared_format(file, self.reading) != "parquet":
             return [file]
         groups = len(read_footer(0, file).counts)
         step = math.ceil(groups / wanted) or 1
@@ -95,7 +92,6 @@ def _cost(file: File) -> int:
     return (file.size or 0) + _OPENING
 
 
-def _shipped(file: File) -> File:
-    if file.size is None:
-        raise OptionError(f"Workers cannot read a pipe ({file.name}). Save it as a file, or read it without them.")
-    return _ShippedFile(**{f.name: getattr(file, f.name) for f in fields(File)}, folders=file.partition_folders())
+def _refuse_pipes(files: Sequence[File]) -> None:
+    if pipes := [file.name for file in files if file.size is None]:
+        raise OptionError(f"Workers cannot read a pipe ({pipes[0]}). Save it as a file, or read it without them.")

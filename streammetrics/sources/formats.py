@@ -1,155 +1,119 @@
-"""Files of any format, as batches: picks each file's reader, and adds Hive partition columns."""
+"""The one table of file formats: how each is recognised, and what reads it."""
 
-import contextlib
-import functools
 import io
-import itertools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from typing import Any
+import os
+import pkgutil
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-import numpy as np
-import polars as pl
-import pyarrow as pa
-from isal import igzip, isal_zlib
 
-from streammetrics.errors import InputError
-from streammetrics.options import Reading
-from streammetrics.resources.threads import thread_count
-from streammetrics.sources.batch import ROW_BITS, Batch, Piece, as_pieces, coalesce
-from streammetrics.sources.chunks import Text
-from streammetrics.sources.delimited import SmallFile, parse_small_files, read_delimited
-from streammetrics.sources.files import File
-from streammetrics.sources.frames import LIBRARY_ERRORS
-from streammetrics.sources.ipc import read_arrow
-from streammetrics.sources.jsonlines import read_json_lines
-from streammetrics.sources.parquet import read_parquet
-from streammetrics.sources.request import Request
+class Format(NamedTuple):
+    extensions: tuple[str, ...]
+    signatures: tuple[bytes, ...]
+    # Each is `read(files, places, request, reading) -> Iterator[Piece]`, and is imported when a file needs it.
+    reader: str
 
-# ISA-L inflates three times as fast as zlib, and inflating is what a gzip scan waits for.
-_CODECS: dict[bytes, Callable[[Any], Any]] = {
-    b"\x1f\x8b": igzip.open,
-    b"\x28\xb5\x2f\xfd": lambda stream: pa.CompressedInputStream(stream, "zstd"),
+    @property
+    def read(self) -> Callable[..., Any]:
+        read: Callable[..., Any] = pkgutil.resolve_name(f"streammetrics.sources.{self.reader}")
+        return read
+
+
+FORMATS = {
+    "parquet": Format((".parquet", ".parq", ".pq"), (b"PAR1",), "parquet:read_parquet_files"),
+    "arrow": Format(
+        (".arrow", ".arrows", ".ipc", ".feather"), (b"ARROW1", b"\xff\xff\xff\xff"), "ipc:read_arrow_files"
+    ),
+    "npy": Format((".npy",), (b"\x93NUMPY",), "npy:read_npy_files"),
+    "csv": Format((".csv", ".tsv", ".tab", ".psv", ".txt", ".dat"), (), "text_adapters:read_delimited_files"),
+    "tsv": Format((), (), "text_adapters:read_delimited_files"),
+    "jsonl": Format((".jsonl", ".ndjson"), (), "text_adapters:read_json_files"),
+    "json": Format((".json",), (), "text_adapters:read_json_files"),
 }
-_READ_ERRORS: tuple[Any, ...] = (*LIBRARY_ERRORS, EOFError, isal_zlib.error)
-_SIGNATURES = {b"PAR1": "parquet", b"ARROW1": "arrow", b"\xff\xff\xff\xff": "arrow"}
-_UNSUPPORTED = {
-    b"PK\x03\x04": "a workbook or ZIP archive. Export the sheet as CSV, or unpack the archive",
-    b"\xd0\xcf\x11\xe0": "a workbook. Export the sheet as CSV",
-    b"\x93NUMPY": "a NumPy file. Load it and pass the arrays, or export CSV or Parquet",
-    b"\x89HDF": "an HDF5 file. Export it as Parquet or CSV",
-    b"\x80\x04": "a pickle. Export it as Parquet or CSV",
-    b"\x80\x05": "a pickle. Export it as Parquet or CSV",
-    b"Obj\x01": "an Avro file. Export it as Parquet or CSV",
-    b"ORC\x0a": "an ORC file. Export it as Parquet or CSV",
-    b"SQLite format 3": "an SQLite database. Export the table as CSV, or if it is a monitor store use `show`",
-    **{b"BZh%d1AY" % level: "compressed with bzip2. Unpack it, or use gzip or Zstandard" for level in range(1, 10)},
-    b"\xfd7zXZ": "compressed with xz. Unpack it, or use gzip or Zstandard",
+_BY_EXTENSION = {extension: name for name, format in FORMATS.items() for extension in format.extensions}
+_JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"')
+SIGNATURE_BYTES = 4096  # more than a signature needs, since an S3 client reads a refusal into the same buffer
+
+_FOREIGN = {
+    rb"PK\x03\x04": "a workbook or ZIP archive. Export the sheet as CSV, or unpack the archive",
+    rb"\xd0\xcf\x11\xe0": "a workbook. Export the sheet as CSV",
+    rb"\x89HDF": "an HDF5 file. Export it as Parquet or CSV",
+    rb"\x80[\x04\x05]": "a pickle. Export it as Parquet or CSV",
+    rb"Obj\x01": "an Avro file. Export it as Parquet or CSV",
+    rb"ORC\x0a": "an ORC file. Export it as Parquet or CSV",
+    rb"SQLite format 3\x00": (
+        "an SQLite database. Pipe a table in: sqlite3 -csv -header FILE 'SELECT * FROM t' | streammetrics evaluate -. "
+        "If it is a monitor store, use `show`"
+    ),
+    rb"(?s).{8}DUCK.\x00\x00\x00": (
+        "a DuckDB database. Pipe a table in: duckdb -csv FILE 'SELECT * FROM t' | streammetrics evaluate -. "
+        "In Python, pass the relation: connection.table('t')"
+    ),
 }
 
 
-def read_files(files: Sequence[File], request: Request, reading: Reading) -> Iterator[Piece]:
-    """A batch's positions number the files as they stand in `files`."""
-    places = [file.place for file in files]
-    partitions = [file.partitions() for file in files]
-
-    def kind(item: tuple[int, File]) -> tuple[bool, tuple[str, ...]]:
-        return _is_parquet(item[1], reading), tuple(partitions[item[0]])
-
-    for (parquet, partition_names), group in itertools.groupby(enumerate(files), kind):
-        in_path = {name: partition_names[found[0]] for name, found in request.find(partition_names).items()}
-        relaxed = replace(request, optional=request.optional | set(in_path))
-        values = [
-            pl.Series(name, [found.get(key) for found in partitions], pl.String).cast(
-                pl.Categorical(pl.Categories.random())
-            )
-            for name, key in in_path.items()
-        ]
-        if parquet:
-            numbered = list(group)
-            excluded = _excluded([number for number, _ in numbered], values, places, request)
-            pieces = read_parquet(numbered, places, relaxed, excluded)
-        else:
-            items = (item for number, file in group for item in _read(number, file, places, relaxed, reading))
-            pieces = as_pieces(coalesce(parse_small_files(items)))
-        for piece in pieces:
-            yield map(functools.partial(_with_partitions, values), piece) if values else piece
+class Codec(NamedTuple):
+    extensions: tuple[str, ...]
+    signature: bytes  # a regular expression
+    opener: str
 
 
-def _is_parquet(file: File, reading: Reading) -> bool:
-    """Hive and Athena name their files without an extension."""
-    if (name := reading.input_format or file.format) or not file.size:
-        return name == "parquet"
-    try:
-        with file.open() as stream:
-            return _SIGNATURES.get(stream.read(4)) == "parquet"
-    except OSError as error:
-        raise file.unreadable(error) from None
+CODECS = {
+    # ISA-L inflates three times as fast as zlib, and inflating is what a gzip scan waits for.
+    "gzip": Codec((".gz", ".gzip"), rb"\x1f\x8b", "isal.igzip:open"),
+    # pzstd starts with a skippable frame.
+    "zstd": Codec((".zst", ".zstd"), rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18", f"{__name__}:_open_zstd"),
+    "bzip2": Codec((".bz2",), rb"BZh[1-9](1AY&SY|\x17rE8P\x90)", "bz2:open"),
+    "xz": Codec((".xz",), rb"\xfd7zXZ\x00", "lzma:open"),
+}
+COMPRESSED = tuple(extension for codec in CODECS.values() for extension in codec.extensions)
+
+# What writers put after a name: SageMaker's x.csv.out, Beam's x-00000-of-00002, Dask's 0.part and Hive's x.c000.
+_SHARD = re.compile(r"-\d{5}-of-\d{5}$")
+_WRITERS_SUFFIX = re.compile(r"(?<=\w)\.c\d{3}$|^\d+\.part$")
 
 
-def _excluded(numbers: list[int], values: list[pl.Series], places: Sequence[str], request: Request) -> set[int]:
-    """The files whose folders alone fail `where`."""
-    if not (request.where and values and {column.name for column in values}.issuperset(request.where.columns)):
-        return set()
-    first_rows = Batch(pl.DataFrame(height=len(numbers)), places, (np.array(numbers) << ROW_BITS) + 1)
-    try:
-        keep = request.where.keeps(_with_partitions(values, first_rows))
-    except InputError:  # it is raised again if it concerns rows
-        return set()
-    return set(itertools.compress(numbers, ~keep))
+def extension_of(path: str) -> str:
+    """The extension that names the format, or "" if the name leaves that to the content."""
+    name = os.path.basename(path).lower()
+    stem, extension = os.path.splitext(name)
+    if extension in _BY_EXTENSION:
+        return extension
+    if extension in COMPRESSED or (extension == ".out" and extension_of(stem) in _BY_EXTENSION):
+        return extension_of(stem)
+    if _SHARD.search(name):
+        inner = extension_of(_SHARD.sub("", name))
+        return inner if inner in _BY_EXTENSION else ""
+    return "" if _WRITERS_SUFFIX.search(name) else extension
 
 
-def _with_partitions(values: list[pl.Series], batch: Batch) -> Batch:
-    """`values` have a row for each file. A file's own column beats its folder's."""
-    absent = [column.gather(batch.file_numbers()) for column in values if column.name not in batch.frame.columns]
-    untyped = {**batch.untyped, **{column.name: False for column in absent}}
-    return replace(batch, frame=batch.frame.hstack(absent), untyped=untyped)
+def format_named(path: str) -> str | None:
+    return _BY_EXTENSION.get(extension_of(path))
 
 
-def _read(
-    number: int, file: File, places: Sequence[str], request: Request, reading: Reading
-) -> Iterator[Batch | SmallFile]:
-    base, threads = number << ROW_BITS, thread_count(reading.threads)
-    threads += threads > 1  # these only wait for Polars, whose own threads idle at each end of a chunk
-    try:
-        with _content(file) as content:
-            match _format(file, content.peek(16), reading):
-                case "parquet":
-                    yield from itertools.chain.from_iterable(read_parquet([(number, file)], places, request))
-                case "arrow":
-                    yield from read_arrow(file, content, base + 1, places, request)
-                case "jsonl":
-                    yield from read_json_lines(_text(content, places[number], reading), base, places, request, threads)
-                case name:
-                    dialect = replace(reading, separator=reading.separator or "\t") if name == "tsv" else reading
-                    yield from read_delimited(
-                        _text(content, places[number], reading), base, places, request, dialect, threads
-                    )
-    except UnicodeError as error:
-        raise InputError(f"{places[number]} is not in the `encoding` {reading.encoding}: {error}.") from None
-    except _READ_ERRORS as error:
-        raise file.unreadable(error) from None
+def format_shown(start: bytes) -> str | None:
+    """The format that a file's first bytes show, after any decompression."""
+    signed = (name for name, format in FORMATS.items() if start.startswith(format.signatures))
+    return next(signed, "jsonl" if _JSON.match(start) else None)
 
 
-@contextlib.contextmanager
-def _content(file: File) -> Iterator[Any]:
-    """The file's bytes, decompressed. A file that is growing ends at the size it was listed with."""
-    with file.open() as raw:
-        content = raw if file.size is None else io.BufferedReader(raw.get_stream(0, file.size))
-        codec = next((codec for magic, codec in _CODECS.items() if content.peek(4).startswith(magic)), None)
-        yield io.BufferedReader(codec(content)) if codec else content
+def foreign_format(start: bytes) -> str | None:
+    """What a file that we cannot read is, and what to do about it."""
+    return next((advice for signature, advice in _FOREIGN.items() if re.match(signature, start)), None)
 
 
-def _format(file: File, start: bytes, reading: Reading) -> str:
-    for magic, advice in _UNSUPPORTED.items():
-        if start.startswith(magic):
-            raise InputError(f"{file.place} is {advice}.")
-    signed = next((name for magic, name in _SIGNATURES.items() if start.startswith(magic)), None)
-    looks_like_json = start.lstrip(b"\xef\xbb\xbf \r\n").startswith((b'{"', b'{ "'))
-    return reading.input_format or signed or ("jsonl" if looks_like_json else file.format or "csv")
+def compression_shown(start: bytes) -> str | None:
+    return next((name for name, codec in CODECS.items() if re.match(codec.signature, start)), None)
 
 
-def _text(content: Any, place: str, reading: Reading) -> Text:
-    if reading.encoding != "utf-8":
-        content = pa.transcoding_input_stream(pa.PythonFile(content, "r"), reading.encoding, "utf-8")
-    return Text(content, place)
+def decompressed(stream: Any, compression: str | None) -> Any:
+    if compression is None:
+        return stream
+    return io.BufferedReader(pkgutil.resolve_name(CODECS[compression].opener)(stream))
+
+
+def _open_zstd(stream: Any) -> Any:
+    import pyarrow as pa
+
+    return pa.CompressedInputStream(stream, "zstd")

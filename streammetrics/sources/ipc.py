@@ -1,39 +1,60 @@
 """Arrow IPC files and streams."""
 
 import contextlib
-import shutil
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
+import polars as pl
 import pyarrow as pa
 
-from streammetrics.sources.batch import ROW_BITS, Batch
-from streammetrics.sources.conversions import with_codes_checked
+from streammetrics.options import Reading
+from streammetrics.sources.batch import BATCH_ROWS, ROW_BITS, SMALL_ROWS, Batch, Piece, as_pieces, coalesce
+from streammetrics.sources.columnar import FrameMaker, read_with_polars
 from streammetrics.sources.files import File
-from streammetrics.sources.frames import arrow_frames
+from streammetrics.sources.projection import Projection
 from streammetrics.sources.request import Request
 
 
-def read_arrow(file: File, content: Any, first: int, places: Sequence[str], request: Request) -> Iterator[Batch]:
-    """`content` is the file's bytes as a buffered stream."""
-    with contextlib.ExitStack() as stack:
+def read_arrow_files(
+    files: Sequence[tuple[int, File]], places: Sequence[str], request: Request, reading: Reading
+) -> Iterator[Piece]:
+    frames = FrameMaker(request)
+    return as_pieces(coalesce(batch for item in files for batch in _read(*item, places, request, frames)))
+
+
+def _read(number: int, file: File, places: Sequence[str], request: Request, frames: FrameMaker) -> Iterator[Batch]:
+    with file.content() as content, contextlib.ExitStack() as stack:
         if content.peek(6).startswith(b"ARROW1"):
-            reader = pa.ipc.open_file(_seekable(file, content, stack))
+            # Its index is at its end, so one that is piped or compressed goes through a copy.
+            in_place = file.filesystem and not file.compression
+            path = None if in_place else stack.enter_context(file.on_disk())
+            try:
+                reader = pa.ipc.open_file(pa.memory_map(path) if path else stack.enter_context(file.open()))
+            except pa.ArrowNotImplementedError:
+                copy = replace(file, location=path, size=0, compression=None, filesystem=None) if path else file
+                yield from read_with_polars(pl.scan_ipc, number, copy, places, request)
+                return
             batches = map(reader.get_batch, range(reader.num_record_batches))
         else:
             batches = reader = pa.ipc.open_stream(content)
-        columns = request.resolve(reader.schema.names, places[first >> ROW_BITS])
-        wanted = (with_codes_checked(batch.select(list(columns.values()))) for batch in batches)
-        for frame in arrow_frames(wanted, {name: i for i, name in enumerate(columns)}):
-            yield Batch(frame, places, first)
-            first += frame.height
+        projection, start = Projection(reader.schema, None, file, request), 0
+        wanted = sorted({origin.path[0] for origin in projection.origins.values() if origin.path})
+        for read in _resized(batch.select(wanted) for batch in batches):
+            columns = dict(zip(projection.origins, projection.columns(read, file, start), strict=True))
+            yield Batch(frames.of(columns, read.num_rows, file), places, (number << ROW_BITS) + start + 1)
+            start += read.num_rows
 
 
-def _seekable(file: File, content: Any, stack: contextlib.ExitStack) -> Any:
-    """An IPC file's index is at its end, so one that is piped or compressed goes through a copy."""
-    if file.size is not None and (raw := stack.enter_context(file.open())).read_at(6, 0) == b"ARROW1":
-        return raw if file.filesystem else pa.memory_map(file.location)
-    copy = stack.enter_context(tempfile.TemporaryFile(prefix="streammetrics-"))  # noqa: SIM115
-    shutil.copyfileobj(content, copy)
-    return copy
+def _resized(batches: Iterable[Any]) -> Iterator[Any]:
+    """As tables of a useful size."""
+    held, rows = [], 0
+    for batch in batches:
+        for start in range(0, batch.num_rows, BATCH_ROWS):
+            held.append(batch.slice(start, BATCH_ROWS))
+            rows += held[-1].num_rows
+            if rows >= SMALL_ROWS:
+                yield pa.Table.from_batches(held)
+                held, rows = [], 0
+    if held:
+        yield pa.Table.from_batches(held)

@@ -1,192 +1,172 @@
-"""Parquet files, as pieces that the scoring threads decode for themselves.
+"""Parquet files, as pieces that the scoring threads open and decode for themselves.
 
 Rows are then scored while they are still in the core's cache, and a thread holds only one batch.
 """
 
-import contextlib
 import itertools
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
-import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
-from streammetrics.errors import InputError, reason
+from streammetrics.options import Reading
 from streammetrics.resources.threads import REQUESTS, ordered_map
 from streammetrics.sources.batch import BATCH_ROWS, ROW_BITS, SMALL_ROWS, Batch, Piece, as_pieces
-from streammetrics.sources.conversions import from_arrow, with_codes_checked
+from streammetrics.sources.columnar import FrameMaker, read_with_polars
 from streammetrics.sources.files import File
-from streammetrics.sources.frames import LIBRARY_ERRORS
+from streammetrics.sources.footers import Footer, is_small, read_footer
 from streammetrics.sources.request import Request
+from streammetrics.sources.row_groups import Selector
+
+T = TypeVar("T")
 
 _BATCH_ROWS = BATCH_ROWS // 2
-_SMALL_OBJECT = 1 << 23  # bytes up to which a remote file is fetched whole, and ahead of time
-_SMALL_FILE = 1 << 16  # the same for a local one
-_MOST_HELD = 1 << 24  # bytes of such files in a piece
+_BUNDLE_BYTES = 1 << 22  # of small files in a piece
+_OPENING = 1 << 14  # what it costs to open a file, in bytes that could have been decoded instead
 
 
-class Footer(NamedTuple):
-    number: int
-    file: File
-    metadata: Any
-    paths: list[list[str]]  # of the leaf columns
-    counts: list[int]  # of the rows in each row group
-    content: Any  # of a small file
+class _Held(NamedTuple):
+    """The rows of a small file, which wait for others to fill a batch."""
 
-    def groups(self) -> range:
-        return self.file.row_groups or range(len(self.counts))
-
-    def is_small(self) -> bool:
-        return self.metadata.num_rows < SMALL_ROWS and self.file.row_groups is None
+    footer: Footer
+    rows: int
+    columns: list[Any]
 
 
-class _Columns(NamedTuple):
-    """Where a request's columns are in a schema, which stores a nested column as several leaves."""
-
-    leaves: list[int]
-    dictionaries: list[int]  # the leaves of keys that are best left coded
-    among_read: dict[str, int]
-
-
-def read_footer(number: int, file: File) -> Footer:
-    if file.size is None:
-        raise InputError("Parquet cannot be read from a pipe, since its index is at its end. Give the file's path.")
-    try:
-        with file.open() as source:
-            content = source.read_buffer() if file.size <= (_SMALL_OBJECT if file.filesystem else _SMALL_FILE) else None
-            reader = pq.ParquetReader()
-            reader.open(source if content is None else pa.BufferReader(content))
-        metadata = reader.metadata
-        counts = [metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)]
-        if sum(counts) != metadata.num_rows:
-            raise ValueError(f"it claims {metadata.num_rows:,} rows, and its row groups {sum(counts):,}")
-        return Footer(number, file, metadata, reader.column_paths, counts, content)
-    except (*LIBRARY_ERRORS, ValueError) as error:
-        if getattr(error, "errno", None) or (file.filesystem and isinstance(error, OSError)):
-            raise file.unreadable(error) from None
-        cause = "it has zero bytes" if file.size == 0 else reason(error)
-        raise InputError(
-            f"{file.name} is not a whole Parquet file: it is truncated, damaged or still being written ({cause})."
-        ) from None
-
-
-def read_parquet(
-    files: Sequence[tuple[int, File]], places: Sequence[str], request: Request, excluded: Collection[int] = ()
+def read_parquet_files(
+    files: Sequence[tuple[int, File]], places: Sequence[str], request: Request, reading: Reading
 ) -> Iterator[Piece]:
-    """A piece is some row groups of one file, or several small files of one schema.
-
-    The `excluded` files fail `where` on their folders, and are skipped unless their own columns say otherwise.
-    """
-    footers = ordered_map(lambda item: read_footer(*item), files, REQUESTS if files[0][1].filesystem else 1)
-    for _, alike in itertools.groupby((footer for footer in footers if footer.metadata.num_rows), _schema):
-        first = next(alike)
-        columns = _columns(first, request)
-        skipped = excluded if request.where and not columns.among_read.keys() & request.where.columns else ()
-        wanted = (footer for footer in itertools.chain([first], alike) if not _skips(footer, skipped, request))
-        for is_small, run in itertools.groupby(wanted, Footer.is_small):
-            if is_small:
-                yield from (_read_together(bundle, columns, places) for bundle in _bundles(run))
-                continue
-            for footer in run:
-                pieces = [_read_groups(footer, *groups, columns, places) for groups in _runs(footer)]
-                # A lone piece would keep one thread busy, so this thread decodes and the others score.
-                yield from as_pieces(pieces[0]) if len(files) == len(pieces) == 1 else pieces
+    """A piece is some row groups of a large file, or several small files."""
+    decoder, is_remote = _Decoder(places, request), bool(files[0][1].filesystem)
+    for small, run in itertools.groupby(files, lambda item: is_small(item[1])):
+        if small and not is_remote:
+            for bundle in _bundles(run, lambda item: item[1]):
+                yield decoder.whole_files(itertools.starmap(read_footer, bundle))
+            continue
+        footers = ordered_map(lambda item: read_footer(*item), run, REQUESTS if is_remote else 1)
+        if small:
+            yield from map(decoder.whole_files, _bundles(footers, lambda footer: footer.file))
+            continue
+        for footer in footers:
+            pieces = decoder.pieces(footer)
+            # A lone piece would keep one thread busy, so this thread decodes and the others score.
+            yield from as_pieces(pieces[0]) if len(files) == len(pieces) == 1 else pieces
 
 
-def _skips(footer: Footer, skipped: Collection[int], request: Request) -> bool:
-    if footer.number in skipped:
-        request.on_skip([footer.number], sum(footer.counts[i] for i in footer.groups()))
-    return footer.number in skipped
-
-
-def _schema(footer: Footer) -> tuple[Any, ...]:
-    # A Parquet schema compares only its leaves. Time zones and dictionary types are only in the Arrow schema.
-    return footer.metadata.schema, footer.paths, (footer.metadata.metadata or {}).get(b"ARROW:schema")
-
-
-def _bundles(footers: Iterable[Footer]) -> Iterator[list[Footer]]:
-    bundle, rows, size = [], 0, 0
-    for footer in footers:
-        bundle.append(footer)
-        rows, size = rows + footer.metadata.num_rows, size + len(footer.content or "")
-        if rows >= _BATCH_ROWS or size >= _MOST_HELD:
+def _bundles(items: Iterable[T], file_of: Callable[[T], File]) -> Iterator[list[T]]:
+    bundle, cost = [], 0
+    for item in items:
+        bundle.append(item)
+        cost += (file_of(item).size or 0) + _OPENING
+        if cost >= _BUNDLE_BYTES:
             yield bundle
-            bundle, rows, size = [], 0, 0
+            bundle, cost = [], 0
     if bundle:
         yield bundle
 
 
-def _columns(footer: Footer, request: Request) -> _Columns:
-    with _opened(footer) as reader:
-        names, owners = reader.schema_arrow.names, [path[0] for path in footer.paths]
-    wanted = [names[i] for i in sorted(set(request.resolve(names, footer.file.name).values()))]
-    among_read = request.resolve(wanted, footer.file.name)
-    keys = {wanted[among_read[name]] for name in request.keys & among_read.keys()}
-    leaves = [i for i, owner in enumerate(owners) if owner in wanted]
-    chunks = {i: footer.metadata.row_group(0).column(i) for i in leaves if owners[i] in keys}
-    # Text that is not coded by a dictionary takes five bytes a value at the least.
-    coded = [i for i, chunk in chunks.items() if chunk.total_uncompressed_size < 5 * chunk.num_values]
-    return _Columns(leaves, coded, among_read)
+class _Decoder:
+    def __init__(self, places: Sequence[str], request: Request) -> None:
+        self._places, self._request = places, request
+        self._frames = FrameMaker(request)
+        self._latest: Selector | None = None
+
+    def pieces(self, footer: Footer) -> list[Piece]:
+        """Runs of the row groups that are wanted, each enough for a few batches."""
+        if footer.reader is None:
+            return [read_with_polars(pl.scan_parquet, footer.number, footer.file, self._places, self._request)]
+        if not any(footer.counts):
+            return []
+        selector = self._selector(footer)
+        starts = list(itertools.accumulate(footer.counts, initial=0))
+        runs: list[tuple[range, dict[str, Any]]] = []
+        for group in footer.groups():
+            if not selector.may_keep(footer, group):
+                self._skip(footer, starts[group], footer.counts[group])
+                continue
+            # Alone, a small row group would make too small a batch.
+            constants = selector.constants(footer, group) if footer.counts[group] >= SMALL_ROWS else {}
+            last, alike = runs[-1] if runs else (range(0), None)
+            if last.stop == group and alike == constants and starts[group] - starts[last.start] < 3 * _BATCH_ROWS:
+                runs[-1] = range(last.start, group + 1), constants
+            else:
+                runs.append((range(group, group + 1), constants))
+        return [
+            self._row_groups(footer, selector, groups, starts[groups.start], constants) for groups, constants in runs
+        ]
+
+    def whole_files(self, footers: Iterable[Footer]) -> Iterator[Batch]:
+        """Small files of one schema are joined, since each batch has a fixed cost."""
+        held: list[_Held] = []
+        selector, rows = None, 0
+        for footer in footers:
+            has_few_rows = 0 < sum(footer.counts) < SMALL_ROWS
+            own = self._selector(footer, selector) if has_few_rows else None
+            if held and selector and (own is not selector or rows >= _BATCH_ROWS):
+                yield from self._joined(held, selector)
+                held, rows = [], 0
+            selector = own
+            if selector is None:
+                yield from itertools.chain.from_iterable(self.pieces(footer))
+            elif any(selector.may_keep(footer, group) for group in footer.groups()):
+                with footer.file.blamed():
+                    read = footer.reader.read_all(selector.leaves(), use_threads=False)
+                    held.append(_Held(footer, read.num_rows, selector.projection.columns(read, footer.file, 0)))
+                rows += read.num_rows
+            else:
+                self._skip(footer, 0, sum(footer.counts))
+        if held and selector:
+            yield from self._joined(held, selector)
+
+    def _selector(self, footer: Footer, likely: Selector | None = None) -> Selector:
+        """Neighbouring files mostly have one schema, which is then studied once."""
+        selector = likely or self._latest
+        if selector is None or not selector.suits(footer):
+            selector = self._latest = Selector(footer, self._request)
+        return selector
+
+    def _row_groups(
+        self, footer: Footer, selector: Selector, groups: range, start: int, constants: dict[str, Any]
+    ) -> Iterator[Batch]:
+        file, projection = footer.file, selector.projection
+        with footer.opened(selector.dictionaries(footer, groups.start)) as reader:
+            for read in reader.iter_batches(_BATCH_ROWS, list(groups), selector.leaves(constants), use_threads=False):
+                columns = projection.columns(read, file, start, constants)
+                frame = self._frames.of(dict(zip(projection.origins, columns, strict=True)), read.num_rows, file)
+                batch = Batch(frame, self._places, (footer.number << ROW_BITS) + start + 1)
+                yield from _without(batch, file.deleted.mask(start, read.num_rows) if file.deleted else None)
+                start += read.num_rows
+
+    def _joined(self, held: list[_Held], selector: Selector) -> Iterator[Batch]:
+        columns = {}
+        for i, name in enumerate(selector.projection.origins):
+            chunks = [chunk for item in held for chunk in getattr(item.columns[i], "chunks", [item.columns[i]])]
+            columns[name] = pa.chunked_array(chunks)
+        counts = np.array([item.rows for item in held])
+        firsts = np.array([(item.footer.number << ROW_BITS) + 1 for item in held])
+        rows = int(counts.sum())
+        positions = np.repeat(firsts - (counts.cumsum() - counts), counts) + np.arange(rows)
+        batch = Batch(self._frames.of(columns, rows, held[0].footer.file), self._places, positions)
+        deleted = None
+        if any(item.footer.file.deleted for item in held):
+            deleted = np.concatenate([_deleted_among(item.footer.file, 0, item.rows) for item in held])
+        return _without(batch, deleted)
+
+    def _skip(self, footer: Footer, start: int, rows: int) -> None:
+        if footer.file.deleted:
+            rows -= int(footer.file.deleted.mask(start, rows).sum())
+        self._request.on_skip([footer.number], rows)
 
 
-def _runs(footer: Footer) -> Iterator[tuple[range, int]]:
-    """Neighbouring row groups that together fill a batch, and the position of their first row."""
-    counts, groups = footer.counts, footer.groups()
-    start, position, rows = groups.start, _first_position(footer) + sum(counts[: groups.start]), 0
-    for i in groups:
-        rows += counts[i]
-        if rows >= 3 * _BATCH_ROWS or i == groups[-1]:
-            yield range(start, i + 1), position
-            start, position, rows = i + 1, position + rows, 0
+def _deleted_among(file: File, start: int, rows: int) -> NDArray[np.bool_]:
+    return file.deleted.mask(start, rows) if file.deleted else np.zeros(rows, dtype=bool)
 
 
-def _first_position(footer: Footer) -> int:
-    return (footer.number << ROW_BITS) + 1
-
-
-def _read_groups(
-    footer: Footer, groups: range, position: int, columns: _Columns, places: Sequence[str]
-) -> Iterator[Batch]:
-    with _opened(footer, columns.dictionaries) as reader:
-        for batch in reader.iter_batches(_BATCH_ROWS, list(groups), columns.leaves, use_threads=False):
-            yield Batch(from_arrow(with_codes_checked(batch), columns.among_read), places, position)
-            position += batch.num_rows
-
-
-def _read_together(footers: list[Footer], columns: _Columns, places: Sequence[str]) -> Iterator[Batch]:
-    tables = []
-    for footer in footers:
-        with _opened(footer) as reader:
-            tables.append(with_codes_checked(reader.read_all(columns.leaves, use_threads=False)))
-    with _blaming(footers[0].file):
-        frame = from_arrow(pa.concat_tables(tables), columns.among_read)
-    positions = [np.arange(len(table)) + _first_position(footer) for footer, table in zip(footers, tables, strict=True)]
-    yield Batch(frame, places, np.concatenate(positions))
-
-
-@contextlib.contextmanager
-def _opened(footer: Footer, dictionaries: Sequence[int] = ()) -> Iterator[Any]:
-    file = footer.file
-    with _blaming(file), file.open() if footer.content is None else pa.BufferReader(footer.content) as source:
-        reader = pq.ParquetReader()
-        # Without both buffer settings, pyarrow holds a whole row group.
-        reader.open(
-            source,
-            metadata=footer.metadata,
-            pre_buffer=False,
-            buffer_size=_SMALL_OBJECT if file.filesystem else _SMALL_FILE,
-            read_dictionary=dictionaries,
-            page_checksum_verification=True,
-            arrow_extensions_enabled=True,  # or a UUID would be mere bytes
-            coerce_int96_timestamp_unit="us",  # Spark's times; in nanoseconds the year 9999 would wrap round
-        )
-        yield reader
-
-
-@contextlib.contextmanager
-def _blaming(file: File) -> Iterator[None]:
-    try:
-        yield
-    except LIBRARY_ERRORS as error:
-        raise file.unreadable(error) from None
+def _without(batch: Batch, deleted: NDArray[np.bool_] | None) -> Iterator[Batch]:
+    if deleted is None or not deleted.any():
+        yield batch
+    elif not deleted.all():
+        yield batch.filter(pl.Series(~deleted))

@@ -25,7 +25,7 @@ class Request:
     keys: frozenset[str] = frozenset()  # serve only to group by, so text may come as a categorical
     times: frozenset[str] = frozenset()  # will be read as times
     optional: frozenset[str] = frozenset()
-    where: Filter | None = None  # a reader may skip files whose every row this would drop
+    where: Filter | None = None  # a reader may skip files and row groups whose every row this would drop
     on_skip: Callable[[list[int], int], None] = lambda files, rows: None
     omissions: Omissions = field(default_factory=Omissions)
 

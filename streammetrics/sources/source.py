@@ -10,9 +10,11 @@ from typing import Any
 
 from streammetrics.options import Reading
 from streammetrics.sources.batch import Piece, as_pieces, coalesce
-from streammetrics.sources.files import File, list_files
-from streammetrics.sources.formats import read_files
+from streammetrics.sources.conversions import is_a
+from streammetrics.sources.files import File
 from streammetrics.sources.frames import read_frames
+from streammetrics.sources.listing import list_files, list_iceberg_table
+from streammetrics.sources.readers import read_files
 from streammetrics.sources.request import Request
 
 
@@ -29,6 +31,8 @@ class Source:
     def of(cls, source: Any, reading: Reading) -> Source:
         if isinstance(source, Source):
             return source
+        if is_iceberg_table(source):
+            return cls(list_iceberg_table(source, reading))
         if isinstance(source, Iterator) and not hasattr(source, "__arrow_c_stream__"):
             first = list(itertools.islice(source, 1))
             source = itertools.chain(first, source)
@@ -50,6 +54,10 @@ def as_paths(source: Any) -> list[str] | None:
     """The source as a list of paths, if that is what it is."""
     items = source if isinstance(source, list | tuple | set) else [source]
     return [os.fspath(item) for item in items] if items and all(map(_is_path, items)) else None
+
+
+def is_iceberg_table(source: Any) -> bool:
+    return is_a(source, "pyiceberg.table", "Table")
 
 
 def _is_path(item: Any) -> bool:

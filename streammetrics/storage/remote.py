@@ -2,11 +2,11 @@
 
 import contextlib
 import datetime as dt
-import fnmatch
+import functools
 import os
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from streammetrics.errors import InputError, OptionError, reason
 
@@ -46,13 +46,8 @@ _VARIABLES: dict[str, dict[str, tuple[str, ...]]] = {
     },
 }
 
-
-class Object(NamedTuple):
-    url: str
-    size: int
-    modified: int  # nanoseconds
-    below: list[str]  # the names on its path that the user did not spell out
-    in_folder: bool
+# As Spark and Databricks write it. The part before the @ is a container, and no credential.
+_AZURE_HOST = re.compile(r"^(?P<container>[a-z0-9$-]+)@(?P<account>[a-z0-9]+)\.(dfs|blob)\.core\.windows\.net(?=/|$)")
 
 
 def is_url(path: str) -> bool:
@@ -60,18 +55,36 @@ def is_url(path: str) -> bool:
 
 
 def path_of(url: str) -> str:
-    return url.split("://", 1)[1].rstrip("/")
+    """As the client wants it: the bucket or container, and then the key."""
+    return _AZURE_HOST.sub(r"\g<container>", url.split("://", 1)[1].rstrip("/"))
 
 
 def connect(url: str, options: Options) -> Any:
     import pyarrow.fs
 
-    scheme = url.split("://")[0].lower()
+    client, settings = settings_for(url, options)
+    if client == "GcsFileSystem":  # left alone, it tries an endpoint that is down for 15 minutes
+        settings.setdefault("retry_time_limit", dt.timedelta(minutes=1))
+    try:
+        return getattr(pyarrow.fs, client)(**settings)
+    except (TypeError, ValueError, OSError) as error:
+        scheme = url.split("://")[0].lower()
+        raise OptionError(f"`storage_options` do not suit {scheme}://: {redacted(error, options)}.") from None
+
+
+def settings_for(url: str, options: Options) -> tuple[str, dict[str, Any]]:
+    """The name of pyarrow's client for a URL, and its keywords."""
+    scheme, address = url.split("://", 1)
+    scheme = scheme.lower()
     if scheme not in _CLIENTS:
         raise OptionError(f"{scheme}:// is not supported. Use a path, or an s3://, gs:// or az:// URL.")
-    if re.search(r"^[^/]*[@:]|\?[\w-]+=", path_of(url)):
-        raise OptionError(f"Write the URL as {scheme}://bucket/path, and pass any credentials in `storage_options`.")
     client = _CLIENTS[scheme]
+    azure_host = _AZURE_HOST.match(address) if client == "AzureFileSystem" else None
+    if re.search(r"^[^/]*[@:]|\?[\w-]+=", path_of(url) if azure_host else address):
+        raise OptionError(f"Write the URL as {scheme}://bucket/path, and pass any credentials in `storage_options`.")
+    bucket = path_of(url).split("/")[0]
+    if re.search(r"[*?\[]", bucket):
+        raise OptionError(f"{url}: a bucket's name cannot be a pattern.")
     settings: dict[str, Any] = {}
     for name, variables in _VARIABLES[client].items():
         if value := next(filter(None, map(os.environ.get, variables)), None):
@@ -81,14 +94,21 @@ def connect(url: str, options: Options) -> Any:
         name = "session_token" if (client, name) == ("S3FileSystem", "token") else _SPELLINGS.get(name, name)
         settings[name] = _typed(name, value)
     settings.pop("allow_http", None)  # Polars needs it; here the endpoint's scheme says so
-    if client == "GcsFileSystem":  # left alone, it tries an endpoint that is down for 15 minutes
-        settings.setdefault("retry_time_limit", dt.timedelta(minutes=1))
+    if azure_host:
+        settings["account_name"] = azure_host["account"]
     if client == "AzureFileSystem" and "account_name" not in settings:
         raise OptionError("az:// needs account_name in `storage_options`, or AZURE_STORAGE_ACCOUNT_NAME.")
-    try:
-        return getattr(pyarrow.fs, client)(**settings)
-    except (TypeError, ValueError, OSError) as error:
-        raise OptionError(f"`storage_options` do not suit {scheme}://: {redacted(error, options)}.") from None
+    if client == "S3FileSystem" and not settings.keys() & {"region", "endpoint_override"}:
+        with contextlib.suppress(OSError, ValueError):  # the first request will then say what is wrong
+            settings["region"] = _region_of(bucket)
+    return client, settings
+
+
+@functools.cache
+def _region_of(bucket: str) -> str:
+    import pyarrow.fs
+
+    return str(pyarrow.fs.resolve_s3_region(bucket))
 
 
 def _flat(options: Options) -> dict[str, Any]:
@@ -128,42 +148,3 @@ def redacted(error: BaseException, options: Options) -> str:
 def options_of(filesystem: Any) -> Options:
     """What a client was made with. pyarrow shows that only to pickle."""
     return dict(filesystem.__reduce__()[1][0])
-
-
-def list_objects(filesystem: Any, url: str, options: Options) -> list[Object]:
-    """The object at a URL, or those under a prefix or matching a glob."""
-    import pyarrow.fs
-
-    scheme, parts = url.split("://")[0], path_of(url).split("/")
-    fixed = next((i for i, part in enumerate(parts) if re.search(r"[*?\[]", part)), len(parts))
-    if fixed == 0:
-        raise OptionError(f"{url}: a bucket's name cannot be a pattern.")
-    with reaching(url, options):
-        exact = filesystem.get_file_info(path_of(url))
-        if exact.is_file:
-            return [Object(url, exact.size, exact.mtime_ns or 0, [], False)]
-        if exact.type == pyarrow.fs.FileType.Directory:
-            fixed = len(parts)
-        selector = pyarrow.fs.FileSelector("/".join(parts[:fixed]), recursive=True, allow_not_found=True)
-        infos = sorted((info for info in filesystem.get_file_info(selector) if info.is_file), key=lambda i: i.path)
-    objects = []
-    for info in infos:
-        if match := _match(info.path.split("/")[fixed:], parts[fixed:]):
-            objects.append(Object(f"{scheme}://{info.path}", info.size, info.mtime_ns or 0, *match))
-    return objects
-
-
-def _match(names: list[str], pattern: list[str]) -> tuple[list[str], bool] | None:
-    """The names that the pattern does not spell out, and whether it matched a folder above the object."""
-    if not pattern:
-        return names, bool(names)
-    if not names:
-        return None
-    if pattern[0] == "**":
-        if match := _match(names, pattern[1:]):
-            return match
-        match = _match(names[1:], pattern)
-    else:
-        match = _match(names[1:], pattern[1:]) if fnmatch.fnmatchcase(names[0], pattern[0]) else None
-    spelled = pattern[0] == names[0] or pattern[0].startswith(("_", "."))
-    return match and (match[0] if spelled else [names[0], *match[0]], match[1])

@@ -77,8 +77,7 @@ def test_every_format_is_read_from_a_file_a_folder_and_a_pipe(groups, refusal, w
         ("a.csv.gz", gzip.compress(CSV)[:-10], "cannot be read"),
         ("a.csv.zst", pa.compress(CSV, "zstd", asbytes=True)[:-5], "cannot be read"),
         ("a.xlsx", b"PK\x03\x04....", "Export the sheet as CSV"),
-        ("a.csv.bz2", b"BZh51AY&SY", "bzip2"),
-        ("a.json", b'[{"y": 1, "p": 2}]', "Export JSON Lines"),
+        ("a.csv.bz2", b"BZh51AY&SY", "cannot be read"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

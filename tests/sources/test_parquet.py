@@ -41,7 +41,7 @@ def test_parquet_files_of_all_sizes_keep_their_row_numbers(score, refusal, here)
 def test_spark_times_beyond_nanoseconds_keep_their_year(score, here):
     times = [dt.datetime(1500, 6, 1), dt.datetime(2024, 6, 1), dt.datetime(9999, 6, 1)]
     pq.write_table(pa.table({"y": [0] * 3, "p": [1] * 3, "t": times}), "a.parquet", flavor="spark", store_schema=False)
-    assert score("a.parquet", time="t").to_polars()["t"].to_list() == times
+    assert score("a.parquet", time="t").to_polars()["t"].to_list() == [time.replace(tzinfo=dt.UTC) for time in times]
 
 
 @pytest.mark.parametrize("keys", [["a", "b"], [7, 8], [dt.date(2024, 1, 1), dt.date(2024, 1, 2)]])

@@ -128,7 +128,7 @@ def test_an_object_of_any_format_equals_the_rows(bucket, name, content):
 
 
 def test_a_large_object_is_read_by_ranges(bucket, monkeypatch):
-    monkeypatch.setattr("streammetrics.sources.parquet._SMALL_OBJECT", 1000)
+    monkeypatch.setattr("streammetrics.sources.footers.SMALL_OBJECT", 1000)
     bucket.put("a.parquet", parquet(ROWS, row_group_size=100))
     assert_same(bucket.evaluate("a.parquet"), sm.evaluate(ROWS))
 

@@ -1,0 +1,129 @@
+"""Where the requested columns are in a file that has an Arrow schema, and how to make those that it does not store."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from streammetrics.sources.files import File
+from streammetrics.sources.request import Request
+from streammetrics.sources.tables.snapshot import Column
+
+Path = tuple[str, ...]
+
+
+class Origin(NamedTuple):
+    """Where a column's values come from: a stored column, a numbering, or else a table's log."""
+
+    kind: Any  # the Arrow type that they are to have
+    path: Path | None = None
+    numbering: range | None = None  # pandas stores a RangeIndex as its three numbers
+    column: Column | None = None
+
+
+class Projection:
+    def __init__(self, schema: Any, rows: int | None, file: File, request: Request) -> None:
+        """`rows` is how many the file has, if that is known."""
+        self._request = request
+        self.stored = dict(fields_of(schema))
+        if file.table and file.table.columns:
+            offered = [(column.name, self._in_table(column)) for column in file.table.columns]
+        else:
+            offered = [(field.name, Origin(field.type, (field.name,))) for field in schema]
+            nested = [(".".join(path), Origin(field.type, path)) for path, field in self.stored.items() if path[1:]]
+            offered += [
+                (name, origin) for name, origin in (*nested, *_numberings(schema, rows)) if name not in schema.names
+            ]
+        found = request.resolve([name for name, _ in offered], file.place)
+        self.origins = {name: offered[i][1] for name, i in found.items()}
+        # Ids and numberings are in a schema's metadata, which otherwise may differ between files that share this.
+        self.rests_on_metadata = bool(file.table) or any(origin.numbering is not None for _, origin in offered)
+
+    def _in_table(self, column: Column) -> Origin:
+        ids = {_field_id(field): path for path, field in self.stored.items()}
+        if column.field_id is not None and ids.keys() != {None}:
+            path = ids.get(column.field_id)
+        else:
+            by_name = {_folded(path): path for path in self.stored}  # Delta's names have no case
+            matches = (path if path in self.stored else by_name.get(_folded(path)) for path in column.paths)
+            path = next(filter(None, matches), None)
+        # Numbers and times may have been widened since. The rest differ only in layout, and are best left as stored.
+        widens = pa.types.is_primitive(column.kind) or pa.types.is_decimal(column.kind)
+        return Origin(column.kind if widens or path is None else self.stored[path].type, path, column=column)
+
+    def logged(self, name: str, file: File) -> Any:
+        """The value of a table's column that a file does not store: its partition's, its default, or null."""
+        origin = self.origins[name]
+        assert origin.column
+        value = file.partitions.get(origin.column.name)
+        if isinstance(value, pa.Scalar):
+            return value
+        return pa.scalar(None, origin.kind) if origin.column.default is None else origin.column.default
+
+    def columns(self, read: Any, file: File, start: int, constants: Mapping[str, Any] = {}) -> list[Any]:
+        """The requested columns, in the order of `origins`, for rows that were read from row `start` on."""
+        columns = []
+        for name, origin in self.origins.items():
+            if name in constants:
+                columns.append(self._repeated(name, constants[name], read.num_rows))
+            elif origin.path:
+                columns.append(_as_type(_at(read, origin.path), origin.kind))
+            elif origin.numbering is not None:
+                numbers = origin.numbering[start : start + read.num_rows]
+                columns.append(pa.array(np.arange(numbers.start, numbers.stop, numbers.step)))
+            else:
+                columns.append(self._repeated(name, self.logged(name, file), read.num_rows))
+        return columns
+
+    def _repeated(self, name: str, value: Any, rows: int) -> Any:
+        if name in self._request.keys and is_text(value.type):
+            codes = pa.repeat(pa.scalar(0 if value.is_valid else None, pa.int32()), rows)
+            return pa.DictionaryArray.from_arrays(codes, pa.array([value.as_py() or ""]), safe=False)
+        return pa.repeat(value, rows)
+
+
+def is_text(kind: Any) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind))
+
+
+def fields_of(fields: Sequence[Any], above: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Every column, and every field of a struct."""
+    for field in fields:
+        path = (*above, field.name)
+        yield path, field
+        if pa.types.is_struct(field.type):
+            yield from fields_of(field.type, path)
+
+
+def _field_id(field: Any) -> int | None:
+    stored = (field.metadata or {}).get(b"PARQUET:field_id")
+    return None if stored is None else int(stored)
+
+
+def _folded(path: Path) -> Path:
+    return tuple(name.casefold() for name in path)
+
+
+def _numberings(schema: Any, rows: int | None) -> Iterator[tuple[str, Origin]]:
+    """As pandas does, this ignores an index of another length, which is left over from the table that was split."""
+    for index in json.loads((schema.metadata or {}).get(b"pandas", "{}")).get("index_columns", ()):
+        if isinstance(index, dict) and index.get("kind") == "range" and index.get("name") is not None:
+            numbering = range(index["start"], index["stop"], index["step"])
+            if rows in (len(numbering), None):
+                yield str(index["name"]), Origin(pa.int64(), numbering=numbering)
+
+
+def _at(read: Any, path: Path) -> Any:
+    column = read.column(path[0])
+    for name in path[1:]:
+        column = column.flatten()[column.type.get_field_index(name)]  # a null struct's fields are null
+    return column
+
+
+def _as_type(column: Any, kind: Any) -> Any:
+    stored = column.type
+    if stored == kind or pa.types.is_nested(stored) or pa.types.is_dictionary(stored):
+        return column
+    return column.cast(kind, safe=not pa.types.is_timestamp(stored))  # a table's microseconds may be stored finer
