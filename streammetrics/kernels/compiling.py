@@ -7,6 +7,7 @@ import contextlib
 import functools
 import importlib
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Any, ParamSpec, TypeVar, cast
@@ -35,6 +36,7 @@ OutSmallInts = Annotated[NDArray[np.int32], Array("int32", writable=True)]
 Pointer = Annotated[NDArray[np.float64], Address("float64")]
 
 _PACKAGE = __name__.partition(".")[0]
+_MOST_COMPILERS = 4  # each takes about 300 MB
 _kernels: list[Callable[..., Any]] = []
 _checking_bounds = os.environ.get("NUMBA_BOUNDSCHECK") == "1"
 
@@ -97,6 +99,7 @@ def compile_all(loops: Iterable[Callable[..., Any]] = ()) -> Path:
     own = [function for function in _kernels if function.__module__.startswith(f"{_PACKAGE}.")]
     builds = [loading.Build(function, for_python=True, bounds_checked=_checking_bounds) for function in own]
     builds += [loading.Build(function, for_python=False) for function in loops]
+    _compile_in_parallel([functools.partial(loading.store, build) for build in builds if not cache.read(build.key())])
     try:
         folders = [loading.store(build) for build in builds]
     except OSError as error:
@@ -105,6 +108,26 @@ def compile_all(loops: Iterable[Callable[..., Any]] = ()) -> Path:
             "Set NUMBA_CACHE_DIR to a folder that only you can write to."
         ) from None
     return folders[-1]
+
+
+def _compile_in_parallel(compilations: list[Callable[[], Any]]) -> None:
+    """Fill the cache from several processes, where they can be forked: closures cannot be sent to fresh ones."""
+    import multiprocessing
+
+    def work_through(share: list[Callable[[], Any]]) -> None:
+        with contextlib.suppress(Exception, KeyboardInterrupt):  # the parent meets the same, and reports it
+            for compilation in share:
+                compilation()
+
+    count = min(len(os.sched_getaffinity(0)), len(compilations), _MOST_COMPILERS) if sys.platform == "linux" else 0
+    children = [
+        multiprocessing.get_context("fork").Process(target=work_through, args=[compilations[first::count]], daemon=True)
+        for first in range(count)
+    ]
+    for child in children:
+        child.start()
+    for child in children:
+        child.join()
 
 
 def _import_kernels() -> None:

@@ -123,6 +123,18 @@ def test_the_files_unused_for_longest_make_room(folder, monkeypatch):
     assert {path.stem for path in folder.iterdir()} == {"used", "recent", "new", "notes"}
 
 
+def test_no_module_imports_a_compiler():
+    job = """
+import importlib, pkgutil, sys, streammetrics
+compilers = {f"streammetrics.kernels.{name}" for name in ("entries", "loading", "translating")}
+for module in pkgutil.walk_packages(streammetrics.__path__, "streammetrics."):
+    if module.name not in compilers and not module.name.endswith(("on_dask", "on_spark")):
+        importlib.import_module(module.name)
+print([name for name in ("numba", "llvmlite") if name in sys.modules])
+"""
+    assert subprocess.run([sys.executable, "-c", job], capture_output=True, text=True).stdout == "[]\n"
+
+
 def test_compiling_ahead_says_where_it_cannot_write(tmp_path, monkeypatch):
     Path(tmp_path, "file").touch()
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "file"))
