@@ -1,14 +1,17 @@
 """What the decorators and annotations record about a kernel, for whoever compiles or looks for its code."""
 
+import opcode
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 # Handed to the code that Python calls. It cannot link to PyExc_TypeError, a name that Numba gives another meaning.
 CLASSES: tuple[type, ...] = (np.ndarray, TypeError, IndexError)
+
+_LOAD_GLOBAL = opcode.opmap["LOAD_GLOBAL"]
 
 
 class Array(NamedTuple):
@@ -66,12 +69,29 @@ def kind_of(annotation: Any) -> Kind:
     return kind
 
 
-def names_in(code: types.CodeType) -> list[str]:
-    """The globals and attributes that some code, or a function nested in it, mentions."""
-    nested = [
-        name for constant in code.co_consts if isinstance(constant, types.CodeType) for name in names_in(constant)
-    ]
-    return [*code.co_names, *nested]
+def names_in(function: Callable[..., Any]) -> list[str]:
+    """The globals and attributes that a function mentions."""
+    return [name for code in _with_nested(function.__code__) for name in code.co_names]
+
+
+def globals_of(function: Callable[..., Any]) -> dict[str, Any]:
+    """The globals that a function reads. `dis` would find them too, but is slow for use at every start."""
+    names = []
+    for code in _with_nested(function.__code__):
+        extension = 0
+        for instruction, low_byte in zip(code.co_code[::2], code.co_code[1::2], strict=True):
+            argument = extension | low_byte
+            extension = argument << 8 if instruction == opcode.EXTENDED_ARG else 0
+            if instruction == _LOAD_GLOBAL:
+                names.append(code.co_names[argument >> 1])  # the lowest bit is a flag
+    return members(function.__globals__, names)
+
+
+def _with_nested(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _with_nested(constant)
 
 
 def members(namespace: dict[str, Any], names: list[str]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from streammetrics.kernels.definitions import Inner, Operation, is_library, members, names_in
+from streammetrics.kernels.definitions import Inner, Operation, globals_of, is_library, members, names_in
 
 
 def fingerprint(*values: Any) -> str:
@@ -59,9 +59,9 @@ class _Walk:
         if function in self._seen:
             return "function", self._seen[function]
         self._seen[function] = len(self._seen)
-        names = names_in(function.__code__)
+        names = names_in(function)
         cells = [cell.cell_contents for cell in function.__closure__ or ()]
-        reached = members(function.__globals__, names), cells, function.__defaults__, function.__kwdefaults__
+        reached = globals_of(function), cells, function.__defaults__, function.__kwdefaults__
         return [self.describe(part, names) for part in (function.__code__, *reached)]
 
     def _attributes(self, module: types.ModuleType, names: list[str]) -> Any:

@@ -21,6 +21,7 @@ from streammetrics.kernels.definitions import (
     Kind,
     Operation,
     Signature,
+    globals_of,
     is_library,
     members,
     names_in,
@@ -91,8 +92,8 @@ def _numba_type(kind: Kind) -> Any:
 
 def _rebound(function: Callable[..., Any], checked: bool) -> Callable[..., Any]:
     """A copy that sees Numba's functions in the place of ours."""
-    code, names = function.__code__, names_in(function.__code__)
-    reached = {name: _for_numba(value, names, checked) for name, value in members(function.__globals__, names).items()}
+    code, names = function.__code__, names_in(function)
+    reached = {name: _for_numba(value, names, checked) for name, value in globals_of(function).items()}
     cells = [types.CellType(_for_numba(cell.cell_contents, names, checked)) for cell in function.__closure__ or ()]
     namespace = {"__name__": function.__module__, **reached}
     return types.FunctionType(code, namespace, function.__name__, function.__defaults__, tuple(cells))

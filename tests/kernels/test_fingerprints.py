@@ -65,3 +65,13 @@ def test_an_edit_to_anything_that_a_function_reaches_changes_its_fingerprint(old
 def test_other_edits_do_not(old, new):
     assert old in SOURCE
     assert fingerprint_of(SOURCE.replace(old, new)) == fingerprint_of(SOURCE)
+
+
+def test_an_attribute_is_not_taken_for_a_global_of_the_same_name():
+    assert fingerprint_of(f"{SOURCE}value = object()") == fingerprint_of(SOURCE)
+
+
+def test_the_last_of_hundreds_of_globals_counts():
+    names = [f"constant_{number}" for number in range(300)]
+    source = f"{' = '.join(names)} = 0\nfunction = lambda: ({', '.join(names)})\n"
+    assert fingerprint_of(f"{source}constant_299 = 1") != fingerprint_of(source)
