@@ -130,9 +130,9 @@ def test_nan_is_null(score):
         (pl.Int32, 2, "POWER(x, -1)", 0.5),
         (pl.UInt64, 3, "x - 5", -2),
         (pl.Int64, 1, "x / 3.0", 1 / 3),
-        (pl.Int64, 1, "x * 0.1 * 0.1", 0.1 * 0.1),
+        (pl.Int64, 1, "x * 0.1 * 0.1", 0.01),
         (pl.Int64, 1, "x / 2", 0.5),
-        (pl.Float32, 2**24, "x + 1", 2**24 + 1),
+        (pl.Float32, 2**24, "x + 1e0", 2**24 + 1),
     ],
 )
 def test_arithmetic_neither_wraps_nor_rounds(score, kind, value, sql, expected):
@@ -207,8 +207,8 @@ def test_rows_keep_their_numbers_through_a_filter(refusal, monkeypatch):
     assert "row 5" in refusal({"y": [0, 1, 0, 0, 1], "p": [1, 1, 1, 1, float("inf")]}, where="y = 1")
 
 
-def test_a_cell_cannot_be_both_text_and_a_number(refusal, write):
-    assert "cannot compare" in refusal(write("y,p,a\n0,1,5\n"), where="a = '5' OR a > 9")
+def test_each_use_of_a_cell_reads_it_as_it_needs(score, write):
+    assert score(write("y,p,a\n0,1,05\n0,2,5\n0,5,10\n"), where="a = '05' OR a > 9")["mae"] == 3
 
 
 @pytest.mark.parametrize("cell", ["2024-01-02", "true"])

@@ -1,0 +1,248 @@
+"""Operators and functions on numbers. Whole numbers widen, where DuckDB would stop at an overflow."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import polars as pl
+
+from streammetrics.sources.sql import durations
+from streammetrics.sources.sql.coercion import common_kind, convert, meet, own
+from streammetrics.sources.sql.tree import RefusalError
+from streammetrics.sources.sql.values import (
+    BOOLEAN,
+    DECIMAL_DIGITS,
+    DOUBLE,
+    DURATION,
+    HUGE,
+    NOTHING,
+    NULL,
+    SINGLE,
+    SMALL,
+    TEXT,
+    WHOLE,
+    Need,
+    Value,
+    checked,
+    function,
+    literal,
+    quotient,
+    range_of,
+    remainder,
+)
+
+Operation = Callable[..., pl.Expr]
+_BY_ZERO = "It divides by zero. Write NULLIF(divisor, 0) to make such rows null."
+
+
+def _floating(expr: pl.Expr, kind: pl.DataType = DOUBLE) -> Value:
+    return Value(expr.fill_nan(None), kind)
+
+
+def _by_numpy(ufunc: np.ufunc, *operands: Value) -> Value:
+    """Where Polars is off in the last digit: it divides by multiplying, and takes remainders by dividing."""
+    kind = operands[0].kind
+
+    def apply(columns: Sequence[pl.Series]) -> pl.Series:
+        with np.errstate(all="ignore"):
+            return pl.Series(ufunc(*(column.fill_null(np.nan).to_numpy() for column in columns)))
+
+    return _floating(pl.map_batches([value.expr for value in operands], apply, kind, is_elementwise=True), kind)
+
+
+def _numbers(*values: Value) -> list[Value]:
+    numbers = [meet(value, Need.NUMBER) for value in values]
+    kind = common_kind(numbers)
+    return [convert(number, kind) for number in numbers]
+
+
+def _combine(operation: Operation, left: Value, right: Value) -> Value:
+    left, right = meet(left, Need.NUMBER), meet(right, Need.NUMBER)
+    kind = common_kind([left, right])
+    if kind.is_integer():
+        return _whole(operation, left, right)
+    if kind.is_decimal():
+        scale = left.scale + right.scale if operation is operator.mul else max(left.scale, right.scale)
+        if scale > DECIMAL_DIGITS:
+            raise RefusalError("The product has too many decimal places. CAST a factor AS DOUBLE.")
+        kind = pl.Decimal(DECIMAL_DIGITS, scale)
+    result = operation(convert(left, kind).expr, convert(right, kind).expr)
+    return _floating(result, kind) if kind.is_float() else Value(result, kind)
+
+
+def _whole(operation: Operation, left: Value, right: Value) -> Value:
+    """In a type that holds any result, or else checked."""
+    sizes = [abs(v.constant or 0) if v.is_constant else range_of(v.kind).stop for v in (left, right)]
+    largest = math.prod(sizes) if operation is operator.mul else sum(sizes)
+    kind = next((kind for kind in (SMALL, WHOLE) if max(largest, *sizes) in range_of(kind)), HUGE)
+    result = operation(left.expr.cast(kind), right.expr.cast(kind))
+    if largest in range_of(HUGE):
+        return Value(result, kind)
+    estimate = operation(left.expr.cast(DOUBLE), right.expr.cast(DOUBLE))
+    return checked(result, kind, estimate.abs() > 1e38, "A whole number overflows. CAST an operand AS DOUBLE.")
+
+
+def _terms(left: Value, right: Value) -> list[Value]:
+    """Of a sum or a difference. A cell that spells no number, time or duration is read as its partner suggests."""
+    if any(value.kind.is_float() for value in (left, right)):
+        return [meet(left, Need.NUMBER), meet(right, Need.NUMBER)]
+    terms = [own(left), own(right)]
+    for i, (value, partner) in enumerate([(left, terms[1]), (right, terms[0])]):
+        if not value.reread or terms[i].kind.is_temporal() or terms[i].kind == NOTHING:
+            continue
+        beside_time = partner.is_time and (terms[i].kind == TEXT or value.is_time_column)
+        if partner.kind == DURATION or beside_time or (terms[i].kind == TEXT and not value.is_untyped):
+            terms[i] = meet(value, Need.TIME)
+        else:
+            terms[i] = meet(value, Need.NUMBER)
+    return terms
+
+
+def _sum(operation: Operation, on_times: Callable[[Value, Value], Value], left: Value, right: Value) -> Value:
+    left, right = _terms(left, right)
+    if NOTHING in (left.kind, right.kind):
+        return NULL
+    if left.kind.is_temporal() or right.kind.is_temporal():
+        return on_times(left, right)
+    return _combine(operation, left, right)
+
+
+function("+")(functools.partial(_sum, operator.add, durations.add))
+function("-")(functools.partial(_sum, operator.sub, durations.subtract))
+
+
+@function("*")
+def multiply(left: Value, right: Value) -> Value:
+    if any(value.kind.is_float() for value in (left, right)) and DURATION not in (left.kind, right.kind):
+        return _combine(operator.mul, left, right)
+    for length, factor in ((left, right), (right, left)):
+        if own(length).kind == DURATION:
+            return durations.multiply(own(length), meet(factor, Need.INTEGER))
+    return NULL if NOTHING in (own(left).kind, own(right).kind) else _combine(operator.mul, left, right)
+
+
+@function("NEGATE")
+def negate(value: Value) -> Value:
+    return multiply(value, literal(-1))
+
+
+@function("/")
+def divide(left: Value, right: Value) -> Value:
+    if DURATION in (left.kind, right.kind):
+        raise RefusalError("A duration cannot be divided. Take its seconds first, as in EPOCH(b - a) / 3600.")
+    numbers = [meet(value, Need.FLOAT if value.is_untyped else Need.NUMBER) for value in (left, right)]
+    kind = SINGLE if common_kind(numbers) == SINGLE else DOUBLE
+    return _by_numpy(np.divide, *(convert(number, kind) for number in numbers))
+
+
+@function("//", Need.NUMBER)
+def divide_whole(left: Value, right: Value) -> Value:
+    if not (left.kind.is_integer() and right.kind.is_integer()):
+        raise RefusalError("// rounds only whole numbers. For others, write FLOOR(a / b).")
+    whole = _whole(quotient, left, right)
+    return checked(whole.expr, whole.kind, right.expr == 0, _BY_ZERO)
+
+
+@function("%, mod")
+def modulo(left: Value, right: Value) -> Value:
+    left, right = _numbers(left, right)
+    if left.kind.is_float():
+        return _by_numpy(np.fmod, left, right)
+    size = left.expr.abs() % right.expr.abs() if left.kind.is_decimal() else None
+    rest = remainder(left.expr, right.expr) if size is None else pl.when(left.expr < 0).then(-size).otherwise(size)
+    return checked(rest, left.kind, right.expr == 0, _BY_ZERO)
+
+
+@function("abs", Need.NUMBER)
+def absolute(value: Value) -> Value:
+    if not value.kind.is_integer():
+        return Value(value.expr.abs(), value.kind)
+    opposite = negate(value)
+    return Value(pl.max_horizontal(value.expr.cast(opposite.kind), opposite.expr), opposite.kind)
+
+
+@function("sign", Need.FLOAT)
+def sign(value: Value) -> Value:
+    return Value(value.expr.sign().cast(SMALL), SMALL)
+
+
+def _round_half_away(expr: pl.Expr) -> pl.Expr:
+    return expr.round(0, mode="half_away_from_zero")
+
+
+def _toward_zero(expr: pl.Expr) -> pl.Expr:
+    return pl.when(expr < 0).then(expr.ceil()).otherwise(expr.floor())
+
+
+def to_places(to_whole: Operation, value: Value, places: Value | None = None) -> Value:
+    digits = 0 if places is None else places.fixed("The number of decimal places")
+    if abs(digits) > 18:
+        raise RefusalError("The number of decimal places must lie between -18 and 18.")
+    if value.kind.is_float():
+        number, power = convert(value, DOUBLE), literal(10.0 ** abs(digits))
+        if digits < 0:
+            rounded = to_whole(divide(number, power).expr) * power.expr
+        else:
+            rounded = divide(Value(to_whole(number.expr * power.expr), DOUBLE), power).expr
+        return Value(pl.when(rounded.is_finite()).then(rounded).otherwise(number.expr).cast(value.kind), value.kind)
+    if digits >= value.scale:
+        return value
+    # Exact numbers are rounded as whole counts of their last place.
+    units, step = value.expr.to_physical().cast(HUGE), 10 ** (value.scale - digits)
+    half = step // 2 if to_whole is _round_half_away else 0
+    steps = quotient(units + units.sign() * half, step)
+    if digits <= 0:
+        kind = HUGE if value.kind.is_integer() else pl.Decimal(DECIMAL_DIGITS, 0)
+        return Value((steps * 10**-digits).cast(kind), kind)
+    kind = pl.Decimal(DECIMAL_DIGITS, digits)
+    return Value(steps.cast(kind) / pl.lit(10**digits).cast(kind), kind)
+
+
+rounded = function("round", Need.NUMBER, Need.INTEGER)(functools.partial(to_places, _round_half_away))
+function("trunc", Need.NUMBER, Need.INTEGER)(functools.partial(to_places, _toward_zero))
+
+
+def _to_whole(operation: Operation, value: Value) -> Value:
+    if value.kind.is_integer():
+        return convert(value, DOUBLE)
+    kind = pl.Decimal(DECIMAL_DIGITS, 0) if value.kind.is_decimal() else value.kind
+    return Value(operation(value.expr).cast(kind), kind)
+
+
+function("floor", Need.NUMBER)(functools.partial(_to_whole, pl.Expr.floor))
+function("ceil, ceiling", Need.NUMBER)(functools.partial(_to_whole, pl.Expr.ceil))
+
+
+def _enter_real(names: str, operation: Operation) -> None:
+    function(names, Need.FLOAT)(lambda value: _floating(operation(value.expr)))
+
+
+for _name in ("sqrt", "cbrt", "exp", "sin", "cos", "tan", "cot", "sinh", "cosh", "tanh", "degrees", "radians"):
+    _enter_real(_name, getattr(pl.Expr, _name))
+for _name in ("sin", "cos", "tan"):
+    _enter_real(f"a{_name}", getattr(pl.Expr, f"arc{_name}"))
+function("ln", Need.FLOAT)(lambda value: _by_numpy(np.log, value))
+function("log2", Need.FLOAT)(lambda value: _by_numpy(np.log2, value))
+function("log10", Need.FLOAT)(lambda value: _by_numpy(np.log10, value))
+function("atan2", Need.FLOAT)(lambda y, x: _by_numpy(np.arctan2, y, x))
+function("pi")(lambda: literal(math.pi))
+function("isfinite", Need.FLOAT)(lambda value: Value(value.expr.is_finite(), BOOLEAN))
+function("isinf", Need.FLOAT)(lambda value: Value(value.expr.is_infinite(), BOOLEAN))
+
+
+@function("log", Need.FLOAT)
+def logarithm(first: Value, second: Value | None = None) -> Value:
+    """LOG(x) is to base 10, and LOG(base, x) to any."""
+    if second is None:
+        return _by_numpy(np.log10, first)
+    return divide(_by_numpy(np.log10, second), _by_numpy(np.log10, first))
+
+
+@function("pow, power", Need.FLOAT)
+def power(base: Value, exponent: Value) -> Value:
+    if exponent.constant == 2:
+        return Value(base.expr * base.expr, DOUBLE)
+    known = base.is_present() & exponent.is_present()  # a null reaches NumPy as NaN, and NaN ** 0 is 1
+    return Value(pl.when(known).then(_by_numpy(np.float_power, base, exponent).expr), DOUBLE)

@@ -1,0 +1,42 @@
+"""An expression, reduced to columns, literals and calls."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from decimal import Decimal
+
+
+class RefusalError(Exception):
+    """Why an expression is refused: whole sentences that follow its text in a message."""
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+
+
+@dataclass(frozen=True)
+class Literal:
+    value: bool | int | float | Decimal | str | None
+    written: str = field(init=False)  # keeps 1, 1.0 and true apart as keys of a cache
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "written", repr(self.value))
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str  # a function in lower case; an operator as a symbol or in upper case
+    arguments: tuple[Node, ...]
+
+
+Node = Column | Literal | Call
+
+
+def columns_in(node: Node) -> Iterator[str]:
+    if isinstance(node, Column):
+        yield node.name
+    elif isinstance(node, Call):
+        for argument in node.arguments:
+            yield from columns_in(argument)
