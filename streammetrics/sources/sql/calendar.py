@@ -159,10 +159,13 @@ def epoch_ms(value: Value) -> Value:
     """From a time to milliseconds, or back."""
     if own(value).kind.is_integer():
         count = own(value).expr
-        time = (count.cast(WHOLE, strict=False) * 1000).cast(TIMESTAMP)
-        return within_calendar(time, TIMESTAMP, count.cast(DOUBLE) / 86_400_000)
+        timestamp = (count.cast(WHOLE, strict=False) * 1000).cast(TIMESTAMP)
+        return within_calendar(timestamp, TIMESTAMP, count.cast(DOUBLE) / 86_400_000)
     time = meet(value, Need.TIME)
-    return literal(None) if time.constant is None else Value(quotient(_since_1970(time), 1000), WHOLE)
+    if time.constant is None:
+        return literal(None)
+    microseconds = _since_1970(time)
+    return Value(quotient(microseconds + microseconds.sign() * 500, 1000), WHOLE)
 
 
 @function("timezone", Need.TEXT, Need.TIME)

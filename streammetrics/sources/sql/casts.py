@@ -147,8 +147,7 @@ def _time_source(value: Value, kind: pl.DataType, forgiving: bool) -> Value:
 
 
 def _written(text: str, kind: pl.DataType, forgiving: bool) -> Value | None:
-    readers = {DURATION: literals.duration_in, TIME_OF_DAY: literals.time_of_day_in}
-    written = readers.get(kind, literals.time_in)(text)
+    written = literals.temporal_in(text, kind)
     if written is None and not forgiving:
         raise RefusalError(f"{text!r} is not a time of that type. Write it as in '2024-03-01 12:00:00'.")
     if written and written.zone and kind == DATE:  # the date as it is written, not in UTC
@@ -165,7 +164,7 @@ def _to_time(value: Value, kind: pl.DataType) -> Value:
         return Value(pl.coalesce(text.str.strptime(TIMESTAMP, form, strict=False) for form in forms).cast(kind), kind)
     if value.kind == DURATION and kind == TIME_OF_DAY:  # how a cell such as 06:30:00 is read
         return Value(value.expr.dt.total_nanoseconds().cast(kind, strict=False), kind)
-    if not value.is_time or kind == DURATION:
+    if not value.is_time or kind == DURATION or (value.kind, kind) == (DATE, TIME_OF_DAY):
         raise _impossible(value, Value(value.expr, kind).describe())
     if kind == INSTANT and not (value.zone or value.is_constant):
         raise RefusalError("A time without a zone needs one, as in ts AT TIME ZONE 'UTC'.")

@@ -180,9 +180,7 @@ def _unquoted(quoted: Value, leader: Value) -> Value:
         return number if not number.kind.is_float() and number.scale <= leader.scale else quoted
     if kind == BOOLEAN and text.lower() in literals.BOOLEANS:
         return literal(literals.BOOLEANS[text.lower()])
-    readers = {DURATION: literals.duration_in, TIME_OF_DAY: literals.time_of_day_in}
-    read = literals.time_in if leader.is_time else readers.get(kind)
-    return (read(text) if read else None) or quoted
+    return (literals.temporal_in(text, kind) if kind.is_temporal() else None) or quoted
 
 
 def common_kind(values: Sequence[Value]) -> pl.DataType:
@@ -204,7 +202,7 @@ def common_kind(values: Sequence[Value]) -> pl.DataType:
 
 def _common_integer(values: Sequence[Value]) -> pl.DataType:
     """A column's own type if that will do, which spares converting it."""
-    ends = []
+    ends: list[int] = []
     for value in values:
         span = range_of(value.kind)
         ends += [value.constant or 0] if value.is_constant else [span.start, span.stop - 1]

@@ -1,6 +1,5 @@
 """Intervals, and the sums and differences of times."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import polars as pl
@@ -123,25 +122,36 @@ def _no_sum(left: Value, right: Value) -> RefusalError:
 
 
 def _shift(time: Value, length: Value) -> Value:
-    """Months move the calendar first, then days the wall clock, and the rest is time that passes."""
     time = convert(time, TIMESTAMP) if time.kind == DATE else time
-    day = (ticks(time).cast(DOUBLE) + ticks(length).cast(DOUBLE)) / DAY
-    rest = length.expr
-    if length.months is not None:
-        day += length.months * 30.44
-        by = pl.format("{}mo", length.months.clip(-120_000, 120_000))
-        time = _on_wall_clock(time, length.months, lambda wall: wall.dt.offset_by(by))
-    if length.days is not None and time.zone not in (None, "UTC"):
-        whole_days = (length.days.clip(-_LAST_DAY, _LAST_DAY) * DAY).cast(DURATION)
-        time, rest = _on_wall_clock(time, length.days, lambda wall: wall + whole_days), rest - whole_days
-    return within_calendar(time.expr + rest, time.kind, day)
+    zone, months = time.zone, length.months
+    day = (ticks(time).cast(DOUBLE) + ticks(length).cast(DOUBLE)) / DAY + (0 if months is None else months * 30.44)
+    days = days_of(length).clip(-_LAST_DAY, _LAST_DAY) * DAY
+    clock = ticks(length) - days
+
+    def add_months(start: pl.Expr) -> pl.Expr:
+        if months is None:
+            return start
+        wall = wall_clock(Value(start, time.kind)).dt.offset_by(pl.format("{}mo", months.clip(-120_000, 120_000)))
+        return pl.when(months == 0).then(start).otherwise(localize(wall, zone)) if zone else wall
+
+    def add_days(start: pl.Expr) -> pl.Expr:
+        return start + days.cast(DURATION) if length.days is None else _days_later(start, days, zone)
+
+    moved = add_days(add_months(time.expr)) + clock.cast(DURATION)
+    if zone and length.days is not None:  # to go back, DuckDB takes the same steps in reverse
+        backward = (days < 0) | (clock < 0) | (False if months is None else months < 0)
+        moved = pl.when(backward).then(add_months(add_days(time.expr + clock.cast(DURATION)))).otherwise(moved)
+    return within_calendar(moved, time.kind, day)
 
 
-def _on_wall_clock(time: Value, count: pl.Expr, move: Callable[[pl.Expr], pl.Expr]) -> Value:
-    moved = move(wall_clock(time))
-    if time.zone:
-        moved = pl.when(count == 0).then(time.expr).otherwise(localize(moved, time.zone))
-    return Value(moved, time.kind)
+def _days_later(start: pl.Expr, microseconds: pl.Expr, zone: str | None) -> pl.Expr:
+    """At the same time on the wall clock. Where that is repeated, the offset stays as it was."""
+    length = microseconds.cast(DURATION)
+    if zone is None or zone == "UTC":
+        return start + length
+    wall = start.dt.replace_time_zone(None) + length
+    same_offset = (start + length).dt.replace_time_zone(None) == wall
+    return pl.when(same_offset).then(start + length).otherwise(localize(wall, zone))
 
 
 def _difference(end: Value, start: Value) -> Value:
@@ -152,12 +162,12 @@ def _difference(end: Value, start: Value) -> Value:
         return Value(passed.cast(DURATION), DURATION, days=quotient(passed, DAY))
 
     # As many whole days of the wall clock as fit, then the time that passes. A day is within hours of 24.
-    early = Value(pl.min_horizontal(start.expr, end.expr), end.kind)
+    early = pl.min_horizontal(start.expr, end.expr)
     late = pl.max_horizontal(start.expr, end.expr)
     days, rest = pl.lit(0, WHOLE), passed.abs()
     for more in (-1, 0, 1):
         count = passed.abs() // DAY + more
-        left_over = (late - localize(wall_clock(early) + (count * DAY).cast(DURATION), end.zone)).to_physical()
+        left_over = (late - _days_later(early, count * DAY, end.zone)).to_physical()
         fits = (count > 0) & (left_over >= 0)
         days, rest = pl.when(fits).then(count).otherwise(days), pl.when(fits).then(left_over).otherwise(rest)
     return Value(((days * DAY + rest) * passed.sign()).cast(DURATION), DURATION, days=days * passed.sign())

@@ -102,6 +102,12 @@ def duration_in(text: str) -> Value | None:
     )
 
 
+def temporal_in(text: str, kind: pl.DataType) -> Value | None:
+    if kind == DURATION:
+        return duration_in(text)
+    return time_of_day_in(text) if kind == pl.Time else time_in(text)
+
+
 def _clock_length(clock: str) -> int:
     hours, minutes, seconds = (clock if clock.count(":") > 1 else f"{clock}:0").removeprefix("-").split(":")
     length = int((int(hours) * 3600 + int(minutes) * 60 + Decimal(seconds)) * 10**6)

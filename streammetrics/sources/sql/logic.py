@@ -10,6 +10,7 @@ import polars as pl
 
 from streammetrics.sources.sql import literals
 from streammetrics.sources.sql.coercion import meet, own, readings_of, unify, wall_clock
+from streammetrics.sources.sql.tree import RefusalError
 from streammetrics.sources.sql.values import (
     BOOLEAN,
     DATE,
@@ -239,10 +240,9 @@ def _extreme(pick: Callable[..., pl.Expr], first: Value, *others: Value) -> Valu
     options = unify([first, *others], ranked=True)
     if options[0].kind == NOTHING:
         return NULL
-    best = pick(option.expr for option in options)
-    if options[0].kind == DURATION:  # the winner keeps its count of days
-        return _choose([option.expr == best for option in options[:-1]], options)
-    return Value(best, options[0].kind)
+    if options[0].kind == DURATION:  # DuckDB ranks 1 day above 36 hours here
+        raise RefusalError("GREATEST and LEAST cannot rank durations. Use CASE, or rank their EPOCH.")
+    return Value(pick(option.expr for option in options), options[0].kind)
 
 
 function("greatest")(functools.partial(_extreme, pl.max_horizontal))

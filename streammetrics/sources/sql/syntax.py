@@ -6,7 +6,7 @@ from typing import Any
 
 import sqlglot
 from sqlglot import exp
-from sqlglot.tokens import Token, TokenType
+from sqlglot.tokenizer_core import Token, TokenType
 
 from streammetrics.errors import reason, suggestion
 from streammetrics.sources.sql.tree import Call, Column, Literal, Node, RefusalError

@@ -125,7 +125,8 @@ def _kind_of(constant: Any) -> pl.DataType:
 
 
 NULL = literal(None)
-_BITS = {pl.Int8: 8, pl.UInt8: 8, pl.Int16: 16, pl.UInt16: 16, pl.Int32: 32, pl.UInt32: 32, pl.Int64: 64, pl.UInt64: 64}
+_BITS: dict[type, int] = {pl.Int8: 8, pl.Int16: 16, pl.Int32: 32, pl.Int64: 64}
+_BITS |= {pl.UInt8: 8, pl.UInt16: 16, pl.UInt32: 32, pl.UInt64: 64}
 
 
 def range_of(kind: pl.DataType) -> range:
