@@ -24,6 +24,8 @@ class Program:
         self._columns, self._stored = columns, {column.name: column for column in stored}
         value = self._compile(tree)
         self.faults, self.result = value.faults, meet(value, need)
+        if self.result.is_untyped:
+            self.result = replace(self.result, expr=pl.when(self.result.is_present()).then(self.result.expr))
         if self.result.months is not None:
             raise RefusalError("Months and years have no fixed length. Add them to a time, or count in days.")
 

@@ -20,7 +20,7 @@ def table(request, write):
     header, *rows = TABLE.splitlines()
     if request.param == "together":
         return write(TABLE)
-    request.getfixturevalue("monkeypatch").setattr("streammetrics.sources.formats.coalesce", iter)
+    request.getfixturevalue("monkeypatch").setattr(batch.coalesce, "__defaults__", (1,))
     return [write(f"{header}\n{row}\n", f"{i}.csv") for i, row in enumerate(rows)]
 
 
