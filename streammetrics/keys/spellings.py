@@ -9,7 +9,7 @@ _TIME = (
     rf"^(?<date>{_DATE})[ T](?<minute>\d\d:\d\d)(?:(?<second>:\d\d)(?:\.0*|(?<fraction>\.\d*[1-9])0*)?)?"
     r" ?(?<zone>Z|UTC|[+-]\d\d(?::?\d\d)?)?$"
 )
-# fingerprints.py spares texts this search, and must let through every one that it finds.
+# identities.py spares texts this search, and must let through every one that it finds.
 _MAY_CHANGE = rf"[^\x00-\x7f]|^-?\d+\.0+$|^(True|TRUE|False|FALSE)$|^{_DATE}[ T]|{_TINY}|{_LARGE}"
 
 

@@ -1,32 +1,34 @@
-"""Predictions joined to truth that is held elsewhere, one partition of the keys at a time."""
+"""Predictions joined to truth that is held elsewhere.
 
-import contextlib
+While both sides' keys come in the same order, rows are paired as they are read. The rest are looked up: in one hash
+table if the labels fit the memory budget, and else a partition at a time, from disk.
+"""
+
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from streammetrics.errors import InputError, counted, excerpt
-from streammetrics.keys.values import as_text, canonical, is_text, stack
+from streammetrics.errors import InputError, OptionError, counted
+from streammetrics.kernels.compiling import Ints, Ints2, kernel
+from streammetrics.keys.finding import Finder
+from streammetrics.keys.values import canonical, is_text
 from streammetrics.options import Reading
-from streammetrics.resources.threads import ordered_map, thread_count
-from streammetrics.sources.batch import BATCH_ROWS, Batch, Piece, as_pieces, coalesce, describe
-from streammetrics.sources.keys import key_column
-from streammetrics.sources.numbers import INFINITE, floats
-from streammetrics.sources.request import Request
-from streammetrics.sources.rows import Preparation, label_column
-from streammetrics.sources.spill import PARTITIONS, Spill
+from streammetrics.resources.memory import memory_budget
+from streammetrics.resources.threads import thread_count
+from streammetrics.sources.batch import Batch, Piece
+from streammetrics.sources.join.keyed import Cursor, Keyed, Standing
+from streammetrics.sources.join.lookup import LabelColumns, finder_of
+from streammetrics.sources.join.sides import LabelError, Reader, Sides, can_be_read_twice, shown_key
+from streammetrics.sources.join.spill import PARTITIONS, Spill
+from streammetrics.sources.rows import Preparation
 
-Reader = Callable[[Request], Iterator[Piece]]
-_POSITION, _LABEL = "__position__", "__label__"
-_REMEMBERED = -1  # the position of a label that no file holds any more
+__all__ = ["Join", "LabelError", "Matches"]
 
-
-class LabelError(InputError):
-    """The fault lies in the labels, not in the predictions."""
+_DEEPEST = 3  # cuts, after which a partition is a 262,144th of the labels
 
 
 @dataclass
@@ -50,15 +52,10 @@ class Matches:
             )
 
 
-class _Lookup(NamedTuple):
-    labels: pl.DataFrame  # one for each key, with its position
-    untyped: dict[str, bool]
-    keyless: int  # labels that nothing can match
-
-
 class Join:
     """A monitor passes labels that it `remembers`, which current ones override, and is told of each
-    joined batch through `observe`, as the batch's label columns with null keys where none matched."""
+    joined batch through `observe`, as the batch's label columns with null keys where none matched.
+    Both are used on the thread that draws the pieces."""
 
     def __init__(
         self,
@@ -68,153 +65,189 @@ class Join:
         remembers: Iterable[pl.DataFrame] = (),
         observe: Callable[[Batch], None] | None = None,
     ) -> None:
+        if reading.positional:
+            _refuse_without_order(reading, monitored=observe is not None)
         self.matches = Matches()
-        self._preparation, self._reading, self._read_labels = preparation, reading, read_labels
+        self._reading, self._sides = reading, Sides(preparation, reading, read_labels)
         self._remembers, self._observe = remembers, observe
-        self._keys = [f"__key_{i}__" for i in range(len(reading.on))]
-        self._borrowed: list[str] = []  # columns that the predictions lack
+        self._counting = threading.Lock()
 
     def pieces(self, read_predictions: Reader) -> Iterator[Piece]:
-        return as_pieces(self._batches(read_predictions))
-
-    def _batches(self, read_predictions: Reader) -> Iterator[Batch]:
-        wanted, own_keys = self._preparation.request, [own for own, _ in self._reading.on]
-        columns = tuple(dict.fromkeys([*own_keys, *wanted.columns]))
-        optional = frozenset(wanted.columns) - {*own_keys, *self._preparation.predictions}
-        request = Request(columns, wanted.numbers - set(own_keys), optional=optional)
-        batches = itertools.chain.from_iterable(read_predictions(request))
-        if (first := next(batches, None)) is None:
-            return
-        self._borrowed = [name for name in wanted.columns if name not in first.frame.columns]
-        kept = [name for name in wanted.columns if name in first.frame.columns]
-        predictions = (
-            self._keyed(self._unborrowed(batch), own_keys, kept) for batch in itertools.chain([first], batches)
+        predictions, labels = Cursor(self._sides.predictions(read_predictions)), Cursor(self._sides.labels())
+        pieces = (
+            self._by_position(predictions, labels) if self._reading.positional else self._by_key(predictions, labels)
         )
-        del first
+        return ([batch] for piece in pieces for batch in piece) if self._observe else pieces
 
-        threads = thread_count(self._reading.threads)
-        labels, waiting = Spill(self._keys, threads), Spill(self._keys, threads)
-        with contextlib.closing(labels), contextlib.closing(waiting):
-            if (held := labels.hold_or_write(self._labels())) is not None:
-                yield from self._join(predictions, self._lookup(held))
-                return
-            waiting.write(predictions)
-            lookups = ordered_map(lambda n: self._lookup(list(labels.read(n))), range(PARTITIONS), min(threads, 2))
-            with contextlib.closing(lookups):  # its threads must end before the files close
-                for partition, lookup in enumerate(lookups):
-                    yield from self._join(waiting.read(partition), lookup)
-
-    def _unborrowed(self, batch: Batch) -> Batch:
-        """Which side a column comes from must not depend on the order of the files."""
-        if own := [name for name in self._borrowed if name in batch.frame.columns]:
+    def _by_position(self, predictions: Cursor, labels: Cursor) -> Iterator[Piece]:
+        for own, theirs in _in_step(predictions, labels):
+            yield [self._paired(own, theirs)]
+        more_predictions, more_labels = sum(map(len, predictions)), sum(map(len, labels))
+        if more_predictions or more_labels:
+            paired = self.matches.predictions
             raise InputError(
-                f"{batch.place(0)}: column {own[0]!r} is here, but earlier predictions take it from the labels. "
-                "Give it to all the predictions or to none."
+                f"There are {counted(paired + more_predictions, 'prediction')} and "
+                f"{counted(paired + more_labels, 'label')}, but `positional` needs as many of each. "
+                "Check that both sides are whole, or match rows by a key with `on`."
             )
-        return batch
 
-    def _labels(self) -> Iterator[Batch]:
-        keys, truths = [theirs for _, theirs in self._reading.on], self._preparation.labelled
-        numbers = frozenset(truths) | (self._preparation.request.numbers & set(self._borrowed))
-        request = Request(tuple(dict.fromkeys([*keys, *truths, *self._borrowed])), numbers - set(keys))
-        try:
-            for batch in itertools.chain.from_iterable(self._read_labels(request)):
-                values = [pl.Series(label_column(name), floats(batch, name)) for name in truths]
-                for name, column in zip(truths, values, strict=True):
-                    if len(infinite := column.is_infinite().arg_true()):
-                        raise batch.fault(infinite[0], name, INFINITE)
-                keyed = self._keyed(batch, keys, self._borrowed)
-                yield replace(keyed, frame=keyed.frame.hstack(values))
-        except InputError as error:
-            raise LabelError(str(error), error.place) from None
-        for frame in self._remembers:
-            untyped = {name: False for name in self._borrowed if frame.schema.get(name) == pl.String}
-            yield Batch(frame, (), np.full(frame.height, _REMEMBERED), untyped)
+    def _by_key(self, predictions: Cursor, labels: Cursor) -> Iterator[Piece]:
+        if not predictions.available():
+            return
+        self.matches.prediction_key = shown_key(predictions.peek(1), 0, self._sides.own_keys)
+        if labels.available():
+            self.matches.label_key = shown_key(labels.peek(1), 0, self._sides.label_keys)
+        # The rest of the budget is for the batches that threads are working on.
+        kept = self._label_spill(3 * memory_budget() // 4, thread_count(self._reading.threads), depth=0)
+        forgotten = 0
+        if self._reading.duplicate_labels == "error":  # otherwise a label in step may yet lose to another
+            forgotten = yield from self._streamed(predictions, labels, kept)
+        if kept.held or kept.on_disk or predictions.available() or labels.available():
+            remembered = self._sides.remembered(self._remembers)
+            for keyed in itertools.chain(self._read_again(forgotten), labels, remembered):
+                kept.add(keyed)
+            yield from self._looked_up(predictions, kept)
+        self._count(unused_labels=sum(self._sides.keyless))
 
-    def _keyed(self, batch: Batch, keys: list[str], others: list[str]) -> Batch:
-        batch_columns = Request(tuple(others)).resolve(batch.frame.columns, batch.place(0).source)
-        columns = [
-            canonical(key_column(batch, name)).alias(alias) for name, alias in zip(keys, self._keys, strict=True)
-        ]
-        columns += [batch.frame.to_series(i) for i in batch_columns.values()]
-        columns = [c.cast(pl.String) if is_text(c.dtype) else c for c in columns]
-        return replace(
-            batch, frame=pl.DataFrame(columns), untyped={n: v for n, v in batch.untyped.items() if n in others}
+    def _streamed(self, predictions: Cursor, labels: Cursor, kept: Spill) -> Generator[Piece, None, int]:
+        """Returns how many of the first labels it did not keep. While keys rise, none of them can be a repeat."""
+        forgetting, forgotten = can_be_read_twice(self._reading.labels), 0
+        last: list[int] = []
+        for own, theirs in _in_step(predictions, labels):
+            values = theirs.identities.values
+            forgetting = forgetting and last < values[:, 0].tolist() and _rises(values)
+            if forgetting:
+                forgotten, last = forgotten + len(theirs), values[:, -1].tolist()
+            else:
+                kept.add(replace(theirs, standing=Standing.MET))
+            yield [self._paired(own, theirs)]
+        return forgotten
+
+    def _read_again(self, count: int) -> Iterator[Keyed]:
+        labels = self._sides.labels(again=True)
+        while count:
+            if (keyed := next(labels, None)) is None:
+                raise LabelError("The labels changed while they were being read. Try again.")
+            yield replace(keyed.between(0, min(count, len(keyed))), standing=Standing.MET)
+            count -= min(count, len(keyed))
+
+    def _looked_up(self, predictions: Iterable[Keyed], labels: Spill) -> Iterator[Piece]:
+        if not labels.on_disk:
+            yield from self._in_memory(predictions, labels)
+            return
+        labels.flush()
+        waiting = Spill(len(self._reading.on), labels.room // 2, labels.threads, labels.depth)
+        for keyed in predictions:
+            waiting.add(keyed)
+        waiting.flush()
+        for number in range(PARTITIONS):
+            yield self._partition(waiting, labels, number)
+
+    def _partition(self, predictions: Spill, labels: Spill, number: int) -> Iterator[Batch]:
+        """A join of its own, on one thread and in that thread's share of the memory."""
+        kept = self._label_spill(labels.room // labels.threads, 1, labels.depth + 1)
+        for keyed in labels.read(number):
+            kept.add(keyed)
+        for piece in self._looked_up(predictions.read(number), kept):
+            yield from piece
+
+    def _in_memory(self, predictions: Iterable[Keyed], labels: Spill) -> Iterator[Piece]:
+        held, labels.held = sorted(labels.held, key=lambda keyed: keyed.standing), []
+        finder = finder_of(held, self._sides, self._reading.duplicate_labels, labels.threads)
+        waiting = Cursor(predictions)
+        columns = LabelColumns(held if waiting.available() else [], self._sides, labels.threads)
+        del held
+        users = _Users(when_done=lambda: self._count(unused_labels=finder.count_unused()))
+        for keyed in waiting:
+            users.enter()
+            yield self._found(keyed, finder, columns, users)
+        users.leave()
+
+    def _found(self, predictions: Keyed, finder: Finder, labels: LabelColumns, users: "_Users") -> Iterator[Batch]:
+        rows = finder.find(predictions.identities)
+        users.leave()
+        yield self._joined(predictions, labels.at(rows), labels.untyped, rows >= 0)
+
+    def _paired(self, predictions: Keyed, labels: Keyed) -> Batch:
+        columns = [labels.batch.frame.get_column(name) for name in (*self._sides.truths, *self._sides.borrowed)]
+        return self._joined(predictions, columns, labels.batch.untyped, np.ones(len(labels), dtype=bool))
+
+    def _joined(
+        self, predictions: Keyed, labels: list[pl.Series], untyped: Mapping[str, bool], found: np.ndarray
+    ) -> Batch:
+        batch, names = predictions.batch, predictions.key_names
+        self._count(predictions=len(found), matched=int(np.count_nonzero(found)))
+        if self._observe:
+            keys = [canonical(key.cast(pl.String) if is_text(key.dtype) else key) for key in batch.frame[names]]
+            seen = pl.DataFrame([*labels, *keys]).select(pl.when(pl.Series(found)).then(pl.all()))
+            self._observe(Batch(seen, batch.places, batch.origin))
+        own = [column for column in batch.frame if column.name not in names]
+        return replace(batch, frame=pl.DataFrame([*own, *labels]), untyped={**batch.untyped, **untyped})
+
+    def _label_spill(self, room: int, threads: int, depth: int) -> Spill:
+        def distinct(labels: list[Keyed]) -> Ints:
+            return finder_of(labels, self._sides, self._reading.duplicate_labels, 1).kept_rows()
+
+        return Spill(len(self._reading.on), room if depth < _DEEPEST else 1 << 62, threads, depth, distinct)
+
+    def _count(self, predictions: int = 0, matched: int = 0, unused_labels: int = 0) -> None:
+        with self._counting:
+            self.matches.predictions += predictions
+            self.matches.matched += matched
+            self.matches.unused_labels += unused_labels
+
+
+class _Users:
+    """Its maker, and the pieces that have been handed out. Whichever leaves last calls `when_done`."""
+
+    def __init__(self, when_done: Callable[[], None]) -> None:
+        self._when_done, self._count, self._lock = when_done, 1, threading.Lock()
+
+    def enter(self) -> None:
+        with self._lock:
+            self._count += 1
+
+    def leave(self) -> None:
+        with self._lock:
+            self._count -= 1
+            if not self._count:
+                self._when_done()
+
+
+def _in_step(predictions: Cursor, labels: Cursor) -> Iterator[tuple[Keyed, Keyed]]:
+    """Equal numbers of rows from both sides, for as long as their keys agree."""
+    while rows := min(predictions.available(), labels.available()):
+        own, theirs = predictions.peek(rows), labels.peek(rows)
+        if not own.identities.same_as(theirs.identities):
+            return
+        predictions.advance(rows)
+        labels.advance(rows)
+        yield own, theirs
+
+
+@kernel
+def _rises(values: Ints2) -> bool:
+    """Whether each key is greater than the one before, judged by the first column in which they differ."""
+    falls = 0
+    if len(values) == 1:  # vectorises
+        for row in range(values.shape[1] - 1):
+            falls += values[0, row] >= values[0, row + 1]
+        return falls == 0
+    for row in range(values.shape[1] - 1):
+        column = 0
+        while column < len(values) - 1 and values[column, row] == values[column, row + 1]:
+            column += 1
+        falls += values[column, row] >= values[column, row + 1]
+    return falls == 0
+
+
+def _refuse_without_order(reading: Reading, monitored: bool) -> None:
+    if monitored:
+        raise OptionError("A monitor's files come and go, so `positional` has no order to follow. Match with `on`.")
+    if reading.bad_rows == "skip":
+        raise OptionError(
+            "With `positional`, a row that `bad_rows` left out would give every later row the wrong label. "
+            "Mend the rows, or match with `on`."
         )
-
-    def _join(self, predictions: Iterable[Batch], lookup: _Lookup) -> Iterator[Batch]:
-        matches, labels, untyped = self.matches, lookup.labels.with_row_index(_LABEL), lookup.untyped
-        used = (labels.drop_in_place(_POSITION) == _REMEMBERED).to_numpy().copy()
-        if labels.height and matches.label_key == "none":
-            matches.label_key = self._show(labels, 0, 1)
-        for batch in coalesce(predictions, max(4 * BATCH_ROWS, labels.height)):
-            if not matches.predictions:
-                matches.prediction_key = self._show(batch.frame, 0, 0)
-            left, right = batch.frame.with_columns(pl.Series(_POSITION, batch.positions())), labels
-            for key in self._keys:
-                if left.schema[key] != right.schema[key] or left.schema[key] == pl.Null:
-                    left, right = (side.with_columns(as_text(side[key])) for side in (left, right))
-            joined = left.join(right, on=self._keys, how="left")
-            found = joined.drop_in_place(_LABEL)
-            used[found.drop_nulls().to_numpy()] = True
-            matches.predictions += len(found)
-            matches.matched += found.count()
-            origin = joined.drop_in_place(_POSITION).to_numpy()
-            if self._observe:
-                theirs = [name for name in labels.columns if name != _LABEL]
-                self._observe(
-                    Batch(
-                        joined.select(pl.when(found.is_not_null()).then(pl.selectors.by_name(theirs))),
-                        batch.places,
-                        origin,
-                    )
-                )
-            yield Batch(joined.drop(self._keys), batch.places, origin, {**batch.untyped, **untyped})
-        matches.unused_labels += int((~used).sum()) + lookup.keyless
-
-    def _lookup(self, batches: list[Batch]) -> _Lookup:
-        for name in self._borrowed:
-            batches = _in_one_type(batches, name)
-        values = [*map(label_column, self._preparation.labelled), *self._borrowed]
-        frames = [pl.DataFrame(schema={**dict.fromkeys(values, pl.Null), _POSITION: pl.Int64})]
-        frames += [
-            b.frame.drop(self._keys).with_columns(pl.Series(_POSITION, b.positions()))
-            for b in coalesce(batches, 1 << 40)
-        ]
-        keys = [stack([batch.frame.get_column(key) for batch in batches] or [pl.Series(key, [])]) for key in self._keys]
-        labels = pl.concat(frames, how="diagonal_relaxed").hstack(keys)
-        keyed = labels.drop_nulls(self._keys)
-        untyped = {name: comma for batch in batches for name, comma in batch.untyped.items()}
-        return _Lookup(self._distinct(keyed, batches[0].places if batches else ()), untyped, len(labels) - len(keyed))
-
-    def _distinct(self, labels: pl.DataFrame, files: Sequence[str]) -> pl.DataFrame:
-        if not labels.height or labels.n_unique(self._keys) == labels.height:
-            return labels
-        choice = self._reading.duplicate_labels
-        if choice == "error":
-            current = labels.filter(pl.col(_POSITION) != _REMEMBERED)
-            twice = current.filter(current.select(self._keys).is_duplicated()).sort(*self._keys, _POSITION)
-            if twice.height:
-                places = " and ".join(str(describe(files, position)) for position in twice[_POSITION][:2])
-                raise LabelError(
-                    f"The label key {self._show(twice, 0, 1)} occurs twice: {places}. "
-                    "Add a column to `on`, or say with `duplicate_labels` whether the first or the last counts."
-                )
-        ranked = labels.sort(pl.col(_POSITION) == _REMEMBERED, _POSITION, descending=[False, choice == "last"])
-        return ranked.unique(self._keys, keep="first")
-
-    def _show(self, frame: pl.DataFrame, row: int, side: int) -> str:
-        cells = [as_text(frame.get_column(key).slice(row, 1))[0] for key in self._keys]
-        return ", ".join(f"{names[side]}={excerpt(cell)}" for names, cell in zip(self._reading.on, cells, strict=True))
-
-
-def _in_one_type(batches: list[Batch], name: str) -> list[Batch]:
-    """Where files differ in a column's type it becomes untyped text, since a cast could merge values."""
-    if len({batch.frame.schema.get(name, pl.Null()) for batch in batches} - {pl.Null()}) < 2:
-        return batches
-    return [
-        replace(b, frame=b.frame.with_columns(as_text(b.frame[name])), untyped={name: False, **b.untyped})
-        if name in b.frame.columns
-        else b
-        for b in batches
-    ]
+    if reading.duplicate_labels != "error":
+        raise OptionError("`duplicate_labels` chooses among labels with one key, but `positional` has no keys.")

@@ -1,18 +1,24 @@
 import datetime as dt
 import random
+import tempfile
 
+import numpy as np
 import polars as pl
 import pytest
 
-from streammetrics.sources import labels, spill
+import streammetrics as sm
+from streammetrics.sources import labels
+from streammetrics.sources.join import spill
 
 
 @pytest.fixture(autouse=True, params=["in memory", "spilled"])
 def budget(request, monkeypatch):
     if request.param == "spilled":
-        monkeypatch.setattr(spill, "_HELD_BYTES", 0)
+        monkeypatch.setattr(labels, "memory_budget", lambda: 0)
+        monkeypatch.setattr(labels, "_DEEPEST", 2)
+        monkeypatch.setattr(spill, "_CROWDED", 2)
         for module in (spill, labels):
-            monkeypatch.setattr(module, "PARTITIONS", 4)
+            monkeypatch.setattr(module, "PARTITIONS", 3)
 
 
 KINDS = [pl.Int32, pl.UInt64, pl.Float64, pl.String, pl.Categorical, pl.Decimal(10, 2), "csv", "jsonl"]
@@ -114,3 +120,109 @@ def test_a_column_comes_from_one_side_whatever_the_order_of_files(refusal, write
     files = [write("id,p,k\n1,1,a\n", "a.csv"), write("id,p\n1,1\n", "b.csv")]
     for source in (files, files[::-1]):
         assert "column 'k'" in refusal(source, labels={"id": [1], "y": [0], "k": ["z"]}, on="id", by="k")
+
+
+def test_keys_match_in_any_spelling(score, write):
+    held = write("n,t,y\n100000,2024-07-01T12:00:00Z,1\n12000,2024-07-01T12:00:00Z,1\n", "labels.csv")
+    source = write("n,t,p\n1e+05,2024-07-01 13:00:00+01:00,3\n12e3,2024-07-01T12:00:00Z,9\n")
+    result = score(source, labels=held, on=["n", "t"])
+    assert (result["n"], result["mae"]) == (1, 2)
+
+
+def test_durations_match_and_borrowed_categories_keep_their_order(groups):
+    ahead = pl.Series("h", [dt.timedelta(hours=1), dt.timedelta(days=1)])
+    held = pl.DataFrame({"h": ahead, "y": [1, 2], "k": pl.Series(["high", "low"], dtype=pl.Enum(["low", "high"]))})
+    source = pl.DataFrame({"h": ahead.reverse().cast(pl.Duration("ms")), "p": [5, 5]})
+    assert list(groups(source, labels=held, on="h").items()) == [("low", 3), ("high", 4)]
+
+
+ROWS = 120_000
+IDS = {
+    "rising": np.arange(ROWS) * 3,
+    "scattered": np.random.default_rng(0).permutation(ROWS) * 3,
+    "rising at first": np.concatenate([np.arange(ROWS // 2, ROWS), np.arange(ROWS // 2)]) * 3,
+}
+CHANGES = {
+    "none": lambda p, y: (p, y),
+    "the last labels are late": lambda p, y: (p, y[:-1000]),
+    "the last predictions are absent": lambda p, y: (p[:-1000], y),
+    "gaps on both sides": lambda p, y: (p[p % 7 != 3], y[y % 11 != 5]),
+    "several predictions for each label": lambda p, y: (np.repeat(p[: ROWS // 2], 2), y),
+    "a second round of predictions": lambda p, y: (np.concatenate([p, p[:500], [1]]), y),
+    "an early label comes last": lambda p, y: (p, np.concatenate([y[:50_000], y[50_001:], y[50_000:50_001]])),
+    "the order is lost halfway": lambda p, y: (np.concatenate([p[:90_000], p[:90_000:-1]]), y),
+}
+
+
+def in_files(write, name, ids, rows=35_000):
+    """Each truth is its id, and each prediction twice that."""
+    frame = pl.DataFrame({"id": ids, name: ids * (2 if name == "p" else 1)})
+    return [write(part, f"{name}/{i}.parquet") for i, part in enumerate(frame.iter_slices(rows))]
+
+
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+@pytest.mark.parametrize("ids", IDS.values(), ids=IDS)
+def test_rows_that_start_in_the_same_order_agree_with_a_set(score, write, ids, change):
+    predicted, labelled = change(ids, ids)
+    source, held = in_files(write, "p", predicted, 41_000), in_files(write, "y", labelled)
+    matched, unused = predicted[np.isin(predicted, labelled)], len(np.setdiff1d(labelled, predicted))
+    for given, threads in ((held, 2), (map(pl.read_parquet, held), 1)):
+        result = score(source, labels=given, on="id", threads=threads)
+        assert (result["n"], result["n_missing_true"]) == (len(matched), len(predicted) - len(matched))
+        assert result["ssr"] == pytest.approx(float(np.sum(matched**2)), rel=1e-13)
+        notes = [note for note in result.notes if "no prediction" in note]
+        assert notes == ([f"{unused:,} label{'s' * (unused > 1)} had no prediction."] if unused else [])
+
+
+@pytest.mark.parametrize("predicted_twice", [False, True])
+@pytest.mark.parametrize("ids", IDS.values(), ids=IDS)
+def test_a_repeated_label_is_found_however_far_apart(score, refusal, write, ids, predicted_twice):
+    repeated = np.append(ids, ids[5])
+    source, held = in_files(write, "p", repeated if predicted_twice else ids), in_files(write, "y", repeated)
+    message = refusal(source, labels=held, on="id")
+    assert f"id='{ids[5]}' occurs twice: y/0.parquet, row 6 and y/3.parquet, row 15001" in message
+
+
+def test_rising_keys_need_no_disk(score, refusal, write, monkeypatch):
+    source, held = in_files(write, "p", IDS["rising"]), in_files(write, "y", IDS["rising"])
+    monkeypatch.setattr(labels, "memory_budget", lambda: 1 << 20)
+    monkeypatch.setattr(tempfile, "tempdir", "nowhere")
+    assert score(source, labels=held, on="id")["n"] == ROWS
+    assert "Point TMPDIR at a disk with room" in refusal(source, labels=held[::-1], on="id")
+
+
+@pytest.mark.parametrize(("choice", "truth"), [("first", 0), ("last", ROWS - 1)])
+def test_most_labels_may_share_a_key(score, choice, truth):
+    rows = np.arange(ROWS)
+    held = pl.DataFrame({"id": np.where(rows % 20 == 1, rows, 0), "y": rows})
+    result = score({"id": [0, 21], "p": [0, 21]}, labels=held.iter_slices(40_000), on="id", duplicate_labels=choice)
+    assert (result["n"], result["mae"]) == (2, truth / 2)
+    assert f"{ROWS // 20 - 1:,} labels had no prediction." in result.notes
+
+
+def test_positional_pairs_rows_across_files_of_other_sizes(score, write):
+    source, held = in_files(write, "p", IDS["scattered"], 41_000), in_files(write, "y", IDS["scattered"])
+    result = score(source, labels=held, positional=True, where="p >= 600")
+    assert (result["n"], result["mae"]) == (ROWS - 100, pytest.approx((300 + 3 * (ROWS - 1)) / 2))
+
+
+def test_positional_takes_other_columns_from_either_side(groups, write, cli):
+    held, source = write("v,k\n1,a\n2,b\n,b\n", "labels.csv"), write("v\n2\n5\n9\n")
+    assert groups(source, labels=held, positional=True, y_true="v", y_pred="v") == {"a": 1, "b": 3}
+    cli("evaluate", source, "--labels", held, "--positional", "--y-true", "v", "--y-pred", "v", "--check", "mae<=2")
+
+
+@pytest.mark.parametrize(
+    ("predictions", "truths", "message"),
+    [(3, 2, "3 predictions and 2 labels"), (1, 70_000, "1 prediction and 70,000 labels"), (0, 1, "0 predictions")],
+)
+def test_positional_needs_equal_counts(predictions, truths, message):
+    accumulator = sm.Accumulator(y_true="y", y_pred="p")
+    with pytest.raises(sm.InputError, match=message):
+        accumulator.update({"p": np.ones(predictions)}, labels={"y": np.ones(truths)}, positional=True)
+    assert accumulator.finalize()["n"] == 0
+
+
+@pytest.mark.parametrize(("option", "value"), [("bad_rows", "skip"), ("duplicate_labels", "last")])
+def test_positional_is_refused_where_it_has_no_meaning(refusal, option, value):
+    assert f"`{option}`" in refusal({"p": [1]}, labels={"y": [1]}, positional=True, **{option: value})

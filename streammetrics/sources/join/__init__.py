@@ -1,0 +1,1 @@
+"""The parts of a join, which sources/labels.py puts together."""

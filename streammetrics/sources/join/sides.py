@@ -1,0 +1,152 @@
+"""What a join asks of the predictions and of the labels, and how it prepares their batches."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from streammetrics.errors import InputError, excerpt
+from streammetrics.keys.values import as_text, canonical
+from streammetrics.options import Reading
+from streammetrics.resources.memory import memory_budget
+from streammetrics.resources.threads import thread_count
+from streammetrics.sources.batch import Batch, Piece
+from streammetrics.sources.conversions import is_a
+from streammetrics.sources.join.keyed import Keyed, Standing, key_names, read_ahead
+from streammetrics.sources.keys import key_column
+from streammetrics.sources.numbers import INFINITE, floats
+from streammetrics.sources.omissions import Omissions
+from streammetrics.sources.request import Request
+from streammetrics.sources.rows import Preparation, label_column
+from streammetrics.sources.source import Source, as_paths
+
+Reader = Callable[[Request], Iterator[Piece]]
+_MOST_AHEAD = 48 << 20  # bytes that a thread decodes before their turn
+
+
+class LabelError(InputError):
+    """The fault lies in the labels, not in the predictions."""
+
+
+class Sides:
+    def __init__(self, preparation: Preparation, reading: Reading, read_labels: Reader) -> None:
+        self.own_keys, self.label_keys = [own for own, _ in reading.on], [theirs for _, theirs in reading.on]
+        self.truths = [label_column(name) for name in preparation.labelled]
+        self.borrowed: list[str] = []  # columns that the predictions lack; known once their first batch is read
+        self.keyless: list[int] = []  # for each batch of labels, how many nothing can match
+        self._preparation, self._wanted, self._read_labels = preparation, preparation.request, read_labels
+        self._threads = thread_count(reading.threads)
+        self._ahead = min(_MOST_AHEAD, memory_budget() // (16 * self._threads)) if self._threads > 1 else 0
+
+    def predictions(self, read: Reader) -> Iterator[Keyed]:
+        keys, wanted = self.own_keys, self._wanted
+        optional = frozenset(wanted.columns) - {*keys, *self._preparation.predictions}
+        request = replace(self._request(keys, wanted.columns), optional=optional)
+        batches = read_ahead(read(request), self._prediction_batch, self._threads, self._ahead)
+        for number, keyed in enumerate(batches):
+            if not number:
+                self.borrowed = [name for name in wanted.columns if name not in keyed.batch.frame.columns]
+            self._check_own_columns(keyed.batch)
+            yield keyed
+
+    def labels(self, again: bool = False) -> Iterator[Keyed]:
+        """What a second reading leaves out has been counted by the first."""
+        truths = self._preparation.labelled
+        request = self._request(self.label_keys, [*truths, *self.borrowed])
+        request = replace(
+            request,
+            numbers=(request.numbers | set(truths)) - set(self.label_keys),
+            keys=frozenset(),
+            omissions=Omissions() if again else request.omissions,
+        )
+        keyless = [] if again else self.keyless
+        try:
+            pieces = self._read_labels(request)
+            yield from read_ahead(pieces, lambda batch: self._label_batch(batch, keyless), self._threads, self._ahead)
+        except InputError as error:
+            raise LabelError(str(error), error.place) from None
+
+    def remembered(self, frames: Iterable[pl.DataFrame]) -> Iterator[Keyed]:
+        for frame in frames:
+            if frame.height:
+                untyped = {name: False for name in self.borrowed if frame.schema.get(name) == pl.String}
+                yield Keyed.of(Batch(frame, (), 0, untyped), len(self.label_keys), Standing.REMEMBERED)
+
+    def _request(self, keys: list[str], others: Iterable[str]) -> Request:
+        """Keys are read as they are stored, whatever other part they play."""
+        wanted, rest = self._wanted, frozenset(others) - set(keys)
+        return Request(
+            columns=tuple(dict.fromkeys([*keys, *others])),
+            numbers=wanted.numbers & rest,
+            keys=wanted.keys & rest,
+            times=wanted.times & rest,
+            omissions=wanted.omissions,
+        )
+
+    def _prediction_batch(self, batch: Batch) -> Keyed:
+        own = [name for name in self._wanted.columns if name in batch.frame.columns]
+        columns = [batch.frame.get_column(name) for name in own]
+        return Keyed.of(_with_keys(batch, self.own_keys, columns), len(self.own_keys))
+
+    def _check_own_columns(self, batch: Batch) -> None:
+        """Which side a column comes from must not depend on the order of the files."""
+        present = batch.frame.columns
+        if own := [name for name in self.borrowed if name in present]:
+            raise InputError(
+                f"{batch.place(0)}: column {own[0]!r} is here, but earlier predictions take it from the labels. "
+                "Give it to all the predictions or to none.",
+                batch.place(0),
+            )
+        if lacking := [name for name in self._wanted.columns if name not in present and name not in self.borrowed]:
+            shown = [name for name in present if name not in key_names(len(self.own_keys))]
+            Request(tuple(lacking)).resolve(list(dict.fromkeys([*self.own_keys, *shown])), batch.place(0).source)
+
+    def _label_batch(self, batch: Batch, keyless: list[int]) -> Keyed:
+        columns = [_truth(batch, name) for name in self._preparation.labelled]
+        for column in map(batch.frame.get_column, self.borrowed):
+            columns.append(column.cast(pl.String) if isinstance(column.dtype, pl.Categorical) else column)
+        batch = _with_keys(batch, self.label_keys, columns)
+        keys = [batch.frame.get_column(name) for name in key_names(len(self.label_keys))]
+        if any(key.has_nulls() for key in keys):
+            has_key = pl.Series(np.all([key.is_not_null().to_numpy() for key in keys], axis=0))
+            keyless.append(len(has_key) - int(has_key.sum()))
+            batch = batch.filter(has_key)
+        if callable(batch.origin):  # it may hold on to much more than these rows
+            batch = replace(batch, origin=batch.positions())
+        return Keyed.of(batch, len(keys))
+
+
+def _with_keys(batch: Batch, keys: list[str], columns: list[pl.Series]) -> Batch:
+    untyped = {column.name: batch.untyped[column.name] for column in columns if column.name in batch.untyped}
+    for name, alias in zip(keys, key_names(len(keys)), strict=True):
+        key = key_column(batch, name).alias(alias)
+        columns.append(canonical(key) if key.dtype.is_float() else key)  # where NaN is null
+    return replace(batch, frame=pl.DataFrame(columns), untyped=untyped)
+
+
+def _truth(batch: Batch, name: str) -> pl.Series:
+    values = floats(batch, name)
+    if (infinite := np.isinf(values)).any():
+        raise batch.fault(int(infinite.argmax()), name, INFINITE)
+    return pl.Series(label_column(name), values)
+
+
+def shown_key(keyed: Keyed, row: int, names: list[str]) -> str:
+    cells = [as_text(canonical(keyed.batch.frame[key].slice(row, 1)))[0] for key in keyed.key_names]
+    return ", ".join(f"{name}={excerpt(cell)}" for name, cell in zip(names, cells, strict=True))
+
+
+def can_be_read_twice(labels: object) -> bool:
+    """Not a pipe or a stream, nor a query, whose rows may come in another order."""
+    if isinstance(labels, Source):
+        return labels.tables is None and all(file.size is not None for file in labels.files)
+    if (paths := as_paths(labels)) is not None:
+        return not any(map(_is_pipe, paths))
+    return isinstance(labels, pl.DataFrame | pa.Table | pa.RecordBatch | dict) or is_a(labels, "pandas", "DataFrame")
+
+
+def _is_pipe(path: str) -> bool:
+    return path == "-" or (os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path))
