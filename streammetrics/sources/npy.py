@@ -11,14 +11,16 @@ from streammetrics.options import Reading
 from streammetrics.sources.batch import BATCH_ROWS, ROW_BITS, Batch, Piece
 from streammetrics.sources.conversions import from_arrays
 from streammetrics.sources.files import File
+from streammetrics.sources.readers import identified
 from streammetrics.sources.request import Request
+from streammetrics.sources.source import Source
 
 
 def read_npy_files(
     files: Sequence[tuple[int, File]], places: Sequence[str], request: Request, reading: Reading
 ) -> Iterator[Piece]:
     for number, file in files:
-        array = mapped_array(file)
+        array = _mapped(file)
         columns = _columns(array, request, reading)
         wanted = request.resolve(list(columns), file.place)
         for start in range(0, len(array), BATCH_ROWS):
@@ -26,7 +28,17 @@ def read_npy_files(
             yield _piece(rows, (number << ROW_BITS) + start + 1, places, wanted)
 
 
-def mapped_array(file: File) -> NDArray[Any]:
+def unnamed_outputs(source: Source) -> int | None:
+    """How many columns a source has, if it starts with a .npy file that has no names for them."""
+    if not source.files or (file := source.files[0]).format != "npy" or file.size is None:
+        return None
+    array = _mapped(identified(file, Reading()))
+    if array.dtype.names:
+        return None
+    return array.shape[1] if array.ndim == 2 else 1
+
+
+def _mapped(file: File) -> NDArray[Any]:
     """Of one or two dimensions. The mapping outlives a temporary copy's name."""
     with file.on_disk() as path, file.blamed():
         try:

@@ -51,12 +51,12 @@ def _runs(files: Sequence[File], reading: Reading) -> Iterator[list[tuple[int, F
             continue
         numbers, stored = zip(*neighbours, strict=True)
         threads = REQUESTS if stored[0].filesystem else 1
-        identified = zip(numbers, ordered_map(lambda file: _identified(file, reading), stored, threads), strict=True)
-        for _, run in itertools.groupby(identified, lambda item: (item[1].format, _folder_keys(item[1]))):
+        numbered = zip(numbers, ordered_map(lambda file: identified(file, reading), stored, threads), strict=True)
+        for _, run in itertools.groupby(numbered, lambda item: (item[1].format, _folder_keys(item[1]))):
             yield list(run)
 
 
-def _identified(file: File, reading: Reading) -> File:
+def identified(file: File, reading: Reading) -> File:
     """With its format and compression settled. Hive and Athena name their files without an extension."""
     if declared_format(file, reading) == "parquet":  # its reader checks the signature
         return file if file.format == "parquet" else replace(file, format="parquet")

@@ -1,14 +1,24 @@
+import bz2
 import datetime as dt
 import gzip
 import io
+import lzma
 import os
+import sqlite3
 import sys
 from pathlib import Path
 
+import duckdb
+import numpy as np
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+
+import streammetrics as sm
+from streammetrics.sources import files
+from streammetrics.sources.listing import would_match
 
 FRAME = pl.DataFrame({"k": ["a", "b"], "y": [1.5, 2], "p": [2.0, 4.25]})
 
@@ -35,6 +45,15 @@ FORMATS = {
     "a.csv.gz": gzip.compress(CSV),
     "members.csv.gz": gzip.compress(CSV[:15]) + gzip.compress(CSV[15:]),
     "a.csv.zst": pa.compress(CSV, "zstd", asbytes=True),
+    "skippable.csv.zst": b"\x50\x2a\x4d\x18\x04\0\0\0size" + pa.compress(CSV, "zstd", asbytes=True),
+    "a.csv.bz2": bz2.compress(CSV),
+    "a.csv.xz": lzma.compress(CSV),
+    "0.part": CSV,
+    "a.csv.out": CSV,
+    "results-00000-of-00002": CSV,
+    "prediction.results-00000-of-00002": saved("write_ndjson"),
+    "a.csv-00001-of-00002.gz": gzip.compress(CSV),
+    "part-00000-5e1f.c000": PARQUET,
     "a.jsonl": saved("write_ndjson"),
     "a.ndjson.gz": gzip.compress(saved("write_ndjson")),
     "r[1] (copy).csv": CSV,
@@ -93,6 +112,96 @@ def test_folders_skip_markers_and_unfinished_output(score, write):
         write(PARQUET, f"out/{name}")
     assert score("out")["n"] == score("out/**/*.parquet")["n"] == 2
     assert "notes.md" in " ".join(score("out").notes)
+
+
+@pytest.mark.parametrize("name", ["_b.csv", "_2024/b.csv", ".b.csv", "b.csv.tmp", "b.csv.part", "run.tmp/b.csv"])
+def test_nothing_that_could_hold_rows_is_skipped_without_a_word(score, write, name):
+    for other in ("a.csv", "_SUCCESS", "_committed_17", "_common_metadata", ".a.csv.crc", "._a.csv", "_temporary/c.csv"):
+        write(CSV, f"in/{other}")
+    assert not score("in").notes
+    write(CSV, f"in/{name}")
+    for source in ("in", "in/**/*"):
+        [note] = score(source).notes
+        assert note.startswith(f"Skipped 1 hidden or unfinished name: in/{name.split('/')[0]}")
+    assert not score("in/a*").notes
+    assert score(["in/a.csv", f"in/{name}*"])["n"] == 4  # a pattern that spells it out
+
+
+def test_a_partitions_value_is_not_a_suffix(groups, write):
+    values = ["cpu.load", "cpu.temp", "a.tmp", "b.crc", "c~", "0.part"]
+    for p, value in enumerate(values):
+        write(f"y,p\n0,{p}\n", f"t/_k={value}/a.csv")
+    assert groups("t", "_k") == groups("t/*/*.csv", "_k") == {value: p for p, value in enumerate(values)}
+
+
+@pytest.mark.parametrize("source", ["data", "data/*.csv", "data/**/*.csv", "data/**", "d*", "data/*/o?t.csv", "**/x/*"])
+def test_what_would_match_is_what_is_then_read(score, write, source):
+    write(CSV, "data/x/oot.csv")
+    write(CSV, "data/a.csv")
+    for name in ("out.csv", "data/out.csv", "data/x/out.csv", "data/out.html", "data/_out.csv", "data/.x/out.csv", "data/out"):
+        before, foreseen = score(source)["n"], would_match([source], name)
+        write(CSV, name)
+        assert (name, foreseen) == (name, score(source)["n"] > before)
+
+
+def test_a_database_is_named_with_a_way_to_pipe_it_in(refusal, here):
+    for connect, name in ((sqlite3.connect, "a.db"), (duckdb.connect, "b.db")):
+        connection = connect(name)
+        connection.execute("CREATE TABLE t (y INT, p INT)")
+        connection.close()
+    assert refusal("a.db").startswith("a.db is an SQLite database. Pipe a table in: sqlite3")
+    assert refusal("b.db").startswith("b.db is a DuckDB database. Pipe a table in: duckdb")
+
+
+@pytest.mark.parametrize("large", [False, True])
+def test_a_file_edited_between_its_samples_is_a_half_match(write, monkeypatch, large):
+    def scanned():
+        return sm.Accumulator(y_true="y", y_pred="p").update("a.csv")
+
+    if large:
+        monkeypatch.setattr(files, "_CHECKSUMMED", 1000)
+    lines = ["y,p\n", *["1,2\n"] * 50_000]
+    os.utime(write("".join(lines), "a.csv"), (1, 1))
+    first = scanned()
+    if not large:
+        os.utime("a.csv", (2, 2))
+    assert first.merge(scanned(), skip_duplicates=True).finalize()["n"] == 50_000
+    lines[12_000] = "1,9\n"
+    write("".join(lines), "a.csv")
+    with pytest.raises(sm.DuplicatePartError, match="with other content"):
+        first.merge(scanned(), skip_duplicates=True)
+
+
+def test_the_samples_of_a_fingerprint_are_those_that_saved_states_hold(write):
+    [part] = sm.Accumulator(y_true="y", y_pred="p").update(write("y,p\n" + "1,2\n" * 50_000)).parts
+    assert part.content.partition(":")[0] == "97024631f5b74737d3abd454"
+
+
+@pytest.mark.parametrize("extension", ["parquet", "arrow"])
+def test_a_column_that_only_polars_knows_is_no_obstacle(groups, refusal, here, extension):
+    frame = FRAME.with_columns(big=pl.Series([1, 2**100], dtype=pl.Int128), x=pl.Series([0, np.inf], strict=False))
+    (frame.write_parquet if extension == "parquet" else frame.write_ipc)(f"b.{extension}")
+    FRAME.with_columns(x=0).write_parquet("a.parquet")
+    assert groups(".") == {"a": 0.5, "b": 2.25}
+    assert refusal(".", y_pred="x").startswith(f"./b.{extension}, row 2, column 'x'")
+
+
+@pytest.mark.parametrize("rows", [3, 300_000])
+@pytest.mark.parametrize("method", ["to_parquet", "to_feather"])
+def test_a_named_range_index_is_a_column(score, here, method, rows):
+    for name, start in (("a", 10), ("b", 10**7)):
+        frame = pd.DataFrame({"y": np.arange(rows) * 2.0 + start}, pd.RangeIndex(start, start + 2 * rows, 2, name="p"))
+        getattr(frame, method)(name)
+    result = score(".", metrics="max_error")
+    assert (result["n"], result["max_error"]) == (2 * rows, 0)
+
+
+@pytest.mark.parametrize("method", ["write_parquet", "write_ipc", "write_ndjson"])
+def test_a_structs_fields_are_columns(groups, refusal, here, method):
+    scores = [{"other": 9, "value": 1.0, "by": {"k": "a"}}, {"other": 9, "value": 3.0, "by": {"k": "b"}}, None]
+    getattr(pl.DataFrame({"y": 0, "score": scores}), method)("data")
+    assert groups("data", "score.by.k", y_pred="score.value") == {"a": 1, "b": 3, None: None}
+    assert "Did you mean 'score.value'?" in refusal("data", y_pred="score.valeu")
 
 
 def test_a_recursive_pattern_skips_what_a_folder_would(score, write):

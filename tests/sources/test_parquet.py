@@ -3,12 +3,14 @@ import uuid
 from decimal import Decimal
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from polars.testing import assert_frame_equal
 
 import streammetrics as sm
 
@@ -42,6 +44,14 @@ def test_spark_times_beyond_nanoseconds_keep_their_year(score, here):
     times = [dt.datetime(1500, 6, 1), dt.datetime(2024, 6, 1), dt.datetime(9999, 6, 1)]
     pq.write_table(pa.table({"y": [0] * 3, "p": [1] * 3, "t": times}), "a.parquet", flavor="spark", store_schema=False)
     assert score("a.parquet", time="t").to_polars()["t"].to_list() == [time.replace(tzinfo=dt.UTC) for time in times]
+
+
+@pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
+def test_int96_times_are_what_their_writer_says_they_were(score, here, zone):
+    times = pa.array([dt.datetime(2024, 3, 1, 20)], pa.timestamp("us", zone))
+    pq.write_table(pa.table({"y": [0], "p": [1], "t": times}), "a.parquet", use_deprecated_int96_timestamps=True)
+    [day] = score("a.parquet", time="t").to_polars()["t"]
+    assert (day.day, day.tzinfo and str(day.tzinfo)) == (2 if zone else 1, zone)
 
 
 @pytest.mark.parametrize("keys", [["a", "b"], [7, 8], [dt.date(2024, 1, 1), dt.date(2024, 1, 2)]])
@@ -122,3 +132,82 @@ def test_damage_that_the_format_can_show_is_an_error(refusal, here, capfd, damag
     Path("a.parquet").write_bytes(content)
     assert refusal("a.parquet", by="k").startswith("a.parquet ")
     assert not capfd.readouterr().err
+
+
+@pytest.fixture
+def sorted_rows():
+    """Row groups of 40,000 rows, in which every column tells the groups apart, or has gaps in only some."""
+    i = np.arange(200_000)
+    group = i // 40_000
+    return pl.DataFrame(
+        {
+            "i": i,
+            "y": np.zeros(len(i)),
+            "p": np.sin(i),
+            "x": np.where(i == 5, np.nan, group / 10).astype(np.float32),
+            "k": np.array(["a", "b", "b", "é", "f"])[group],
+            "mixed": np.array(["u", "v", "w", "long enough not to be inline"])[(i + group) % (group % 3 + 2)],
+            "t": np.datetime64("2024-01-01", "ns") + i * np.timedelta64(1_000_000_001, "ns"),
+        }
+    ).with_columns(
+        gap=pl.when(pl.col("i").is_between(40_001, 159_999)).then(pl.col("i") // 40_000),
+        zoned=pl.col("t").dt.replace_time_zone("Asia/Tokyo"),
+        day=pl.col("t").dt.date(),
+        big=pl.col("i").cast(pl.UInt64) + pl.lit(2**63 - 100_000, pl.UInt64),
+        price=(pl.col("i") // 40_000).cast(pl.Decimal(9, 2)),
+    )
+
+
+WRITERS = {
+    "pyarrow": lambda frame, name: pq.write_table(frame.to_arrow(), name, row_group_size=40_000),
+    "polars": lambda frame, name: frame.write_parquet(name, row_group_size=40_000),
+    "duckdb": lambda frame, name: duckdb.from_arrow(frame.to_arrow()).write_parquet(name, row_group_size=40_960),
+}
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+def test_statistics_never_change_an_answer(score, here, sorted_rows, writer):
+    WRITERS[writer](sorted_rows, "a.parquet")
+    frame = pl.read_parquet("a.parquet")
+    for where in (
+        "i >= 159999",
+        "x IS NULL",
+        "x = 0.1 OR x >= 0.4",
+        "NOT (x > 0)",
+        "k > 'f'",
+        "gap IS NULL",
+        "gap <> 2",
+        "COALESCE(gap, 7) = 7",
+        "t > '2024-01-01 11:06:39'",
+        "zoned < '2024-01-01 10:00:00+09:00'",
+        "day = '2024-01-03'",
+        "big > 9223372036854775807",
+        "price > 2.5",
+    ):
+        found, expected = score("a.parquet", where=where), score(frame, where=where)
+        assert (where, found["n"], found["mae"]) == (where, expected["n"], pytest.approx(expected["mae"]))
+    for by in ("k", "gap", "day", "x", ["mixed", "k"]):
+        assert_frame_equal(score("a.parquet", by=by).to_polars(), score(frame, by=by).to_polars(), rel_tol=1e-9)
+
+
+def spoil(name, group, column):
+    chunk, content = pq.read_metadata(name).row_group(group).column(column), bytearray(Path(name).read_bytes())
+    start = chunk.dictionary_page_offset or chunk.data_page_offset
+    content[start : start + 20] = b"\xff" * 20
+    Path(name).write_bytes(content)
+
+
+def test_row_groups_that_fail_where_are_not_decoded(score, refusal, here, sorted_rows):
+    Path("t/store=7").mkdir(parents=True)
+    WRITERS["pyarrow"](sorted_rows, "t/store=7/a.parquet")
+    spoil("t/store=7/a.parquet", 1, sorted_rows.columns.index("p"))
+    assert "cannot be read" in refusal("t")
+    for where in ("i >= 160000", "k = 'f'", "t >= '2024-01-02 20:26:40'", "store = 8 OR i >= 160000 AND p < 2"):
+        assert score("t", where=where)["n"] == 40_000
+
+
+def test_a_key_that_is_constant_in_a_row_group_is_not_decoded(score, here, sorted_rows):
+    WRITERS["pyarrow"](sorted_rows, "a.parquet")
+    spoil("a.parquet", 1, sorted_rows.columns.index("k"))
+    counts = score("a.parquet", by="k").to_polars().select("k", "n")
+    assert dict(counts.rows()) == {"a": 40_000, "b": 80_000, "é": 40_000, "f": 40_000}

@@ -20,6 +20,7 @@ from polars.testing import assert_frame_equal
 
 import streammetrics as sm
 from streammetrics.execution import jobs, worker
+from streammetrics.storage import remote
 
 KEY, SECRET, TOKEN = "DUMMYKEYID4711", "dummy-secret-4711", "dummy-token-4711"
 ROWS = pl.DataFrame({"y_true": np.arange(1.0, 401), "y_pred": np.arange(1.0, 401) + np.sin(np.arange(400))})
@@ -153,6 +154,61 @@ def test_hive_folders_are_keys(bucket):
     bucket.put("t/store=a%2Fb/day=2/a.csv", csv(ROWS.head(40)))
     assert bucket.evaluate("t", by="store").to_polars().select("store", "n").rows() == [("007", 10), ("a/b", 60)]
     assert bucket.evaluate("t/*/day=1/*")["n"] == 30
+
+
+def test_a_delta_table_in_a_bucket_is_its_current_snapshot(bucket):
+    deltalake = pytest.importorskip("deltalake")
+    options = {**bucket.options, "aws_allow_http": "true"}
+    for mode, rows in (("error", ROWS), ("overwrite", ROWS.head(30))):
+        keyed = rows.with_columns(k=pl.when(pl.col("y_true") > 10).then(pl.lit("a b")).otherwise(pl.lit("c")))
+        deltalake.write_deltalake(f"{bucket.url}/lake/t", keyed, mode=mode, partition_by="k", storage_options=options)
+    assert [bucket.evaluate(path)["n"] for path in ("lake", "lake/t/", "lake/t/k=c", "lake/t/k=a*/*")] == [30, 30, 10, 20]
+    with ProcessPoolExecutor(1) as pool:
+        assert_same(bucket.evaluate("lake/t", by="k", executor=pool), sm.evaluate(keyed, by="k"))
+
+
+def test_an_iceberg_table_in_a_bucket_is_its_current_snapshot(bucket, endpoint, here):
+    catalogs = pytest.importorskip("pyiceberg.catalog.sql")
+    keys = {"s3.endpoint": endpoint, "s3.region": "us-east-1", "s3.access-key-id": KEY, "s3.secret-access-key": SECRET}
+    catalog = catalogs.SqlCatalog("test", uri=f"sqlite:///{here}/catalog.db", warehouse=bucket.url, **keys)
+    catalog.create_namespace("db")
+    table = catalog.create_table("db.t", ROWS.to_arrow().schema, location=f"{bucket.url}/t")
+    table.append(ROWS.to_arrow())
+    table.delete("y_true > 30")
+    expected = sm.evaluate(ROWS.head(30))
+    assert_same(sm.evaluate(table), expected)
+    assert_same(sm.evaluate(table.metadata_location, storage_options=bucket.options), expected)
+    with pytest.raises(sm.InputError, match=f"The newest is {table.metadata_location}"):
+        bucket.evaluate("t/data")
+    bucket.put("t/metadata/version-hint.text", table.metadata_location.split("/")[-1].encode())
+    assert_same(bucket.evaluate("t"), expected)
+    catalog.close()
+
+
+def test_a_streaming_sink_in_a_bucket_counts_what_its_log_names(bucket):
+    for name in ("committed", "orphan"):
+        bucket.put(f"sink/k=1/{name}.csv", csv(ROWS))
+    action = {"path": f"s3a://{bucket.name}/sink/k=1/committed.csv", "action": "add"}
+    bucket.put("sink/_spark_metadata/0", f"v1\n{json.dumps(action)}".encode())
+    assert bucket.evaluate("sink")["n"] == bucket.evaluate("sink/k=1")["n"] == 400
+
+
+def test_an_object_edited_at_the_same_size_is_a_half_match(bucket):
+    def scanned(lines):
+        bucket.put("a.csv", b"".join(lines))
+        return sm.Accumulator().update(f"{bucket.url}/a.csv", storage_options=bucket.options)
+
+    lines = [b"y_true,y_pred\n", *[b"1,2\n"] * 50_000]
+    first = scanned(lines).merge(scanned(lines), skip_duplicates=True)
+    lines[12_000] = b"1,9\n"
+    with pytest.raises(sm.DuplicatePartError, match="with other content"):
+        first.merge(scanned(lines), skip_duplicates=True)
+
+
+def test_a_buckets_region_is_looked_up_only_if_nothing_says_where_it_is(monkeypatch):
+    monkeypatch.setattr("pyarrow.fs.resolve_s3_region", {"far-away": "eu-north-1"}.__getitem__)
+    for options, region in (({}, "eu-north-1"), ({"region": "x"}, "x"), ({"endpoint": "http://127.0.0.1:1"}, None)):
+        assert remote.settings_for("s3://far-away/a.csv", options)[1].get("region") == region
 
 
 def test_faults_name_the_url(bucket):
@@ -375,3 +431,6 @@ def test_an_object_is_read_from_a_stand_in_for_azure(serve, monkeypatch):
     options = {f"{api}_storage_authority": address for api in ("blob", "dfs")}
     options |= {f"{api}_storage_scheme": "http" for api in ("blob", "dfs")}
     assert_same(sm.evaluate("az://container/a.parquet", storage_options=options), sm.evaluate(ROWS))
+    monkeypatch.delenv("AZURE_STORAGE_ACCOUNT_NAME")
+    url = "abfss://container@account.dfs.core.windows.net/a.parquet"  # the options still lead to the stand-in
+    assert_same(sm.evaluate(url, storage_options=options), sm.evaluate(ROWS))
