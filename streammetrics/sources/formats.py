@@ -46,7 +46,7 @@ _FOREIGN = {
         "an SQLite database. Pipe a table in: sqlite3 -csv -header FILE 'SELECT * FROM t' | streammetrics evaluate -. "
         "If it is a monitor store, use `show`"
     ),
-    rb"(?s).{8}DUCK.\x00\x00\x00": (
+    rb"(?s).{8}DUCK..\x00{6}": (
         "a DuckDB database. Pipe a table in: duckdb -csv FILE 'SELECT * FROM t' | streammetrics evaluate -. "
         "In Python, pass the relation: connection.table('t')"
     ),

@@ -124,7 +124,7 @@ def test_nothing_that_could_hold_rows_is_skipped_without_a_word(score, write, na
         [note] = score(source).notes
         assert note.startswith(f"Skipped 1 hidden or unfinished name: in/{name.split('/')[0]}")
     assert not score("in/a*").notes
-    assert score(["in/a.csv", f"in/{name}*"])["n"] == 4  # a pattern that spells it out
+    assert score(["in/a.csv", f"i?/{name}"])["n"] == 4  # a pattern that spells it out
 
 
 def test_a_partitions_value_is_not_a_suffix(groups, write):

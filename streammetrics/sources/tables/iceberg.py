@@ -84,14 +84,14 @@ def _columns(fields: Sequence[Any], mapping: Any, parent: Column | None = None) 
     mapped = {entry.field_id: entry for entry in mapping}
     for field in fields:
         entry = mapped.get(field.field_id)
-        names = entry.names if entry else [field.name]
+        names = [field.name] if entry is None else entry.names
         paths = tuple((*above, name) for above in (parent.paths if parent else [()]) for name in names)
         name = f"{parent.name}.{field.name}" if parent else field.name
         kind = schema_to_pyarrow(field.field_type, include_field_ids=False)
         column = Column(name, kind, paths, field.field_id, _scalar(field.initial_default, kind))
         yield column
         if field.field_type.is_struct:
-            yield from _columns(field.field_type.fields, entry.fields if entry else (), column)
+            yield from _columns(field.field_type.fields, () if entry is None else entry.fields, column)
 
 
 def _partitions(values: Any, spec: Any, columns: dict[int | None, Column]) -> dict[str, Any]:
