@@ -1,8 +1,8 @@
 """What a reader is asked for."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 import polars as pl
 
@@ -16,6 +16,9 @@ class Filter(Protocol):
 
     def keeps(self, batch: Batch) -> pl.Series:
         """True or false for each row."""
+
+    def may_keep(self, bounds: Mapping[str, Any]) -> bool:
+        """False only if no row within these bounds can pass."""
 
 
 @dataclass(frozen=True)

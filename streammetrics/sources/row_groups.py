@@ -5,9 +5,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from streammetrics.sources.footers import Extent, Footer, extent
+from streammetrics.sources.footers import Footer, bounds_of
 from streammetrics.sources.projection import Projection, is_text
 from streammetrics.sources.request import Request
+from streammetrics.sources.sql import Bounds
 
 
 class Selector:
@@ -52,10 +53,8 @@ class Selector:
 
     def may_keep(self, footer: Footer, group: int) -> bool:
         """False if the row group's statistics and the file's partitions show that no row can pass `where`."""
-        if (where := self._request.where) is None or not hasattr(where, "may_keep"):
+        if (where := self._request.where) is None:
             return True
-        from streammetrics.sources.sql import Bounds  # type: ignore[attr-defined,unused-ignore]
-
         bounds: dict[str, Any] = {}
         partitions = footer.file.partitions
         in_folders = self._request.find(keys := list(partitions)) if partitions else {}
@@ -63,12 +62,12 @@ class Selector:
             origin = self.projection.origins.get(name)
             if origin is None and name in in_folders:
                 bounds[name] = partitions[keys[in_folders[name][0]]]
-            elif origin and origin.path and (known := self._extent(footer, group, name)):
-                bounds[name] = Bounds(*known)
+            elif origin and origin.path and (known := self._bounds(footer, group, name)):
+                bounds[name] = known
             elif origin and origin.column and not origin.path and not isinstance(origin.kind, pa.BaseExtensionType):
                 value = self.projection.logged(name, footer.file).as_py()
                 bounds[name] = Bounds(value, value, value is None)
-        return bool(where.may_keep(bounds))
+        return where.may_keep(bounds)
 
     def constants(self, footer: Footer, group: int) -> dict[str, Any]:
         """The keys that have one value throughout a row group, as Arrow scalars."""
@@ -77,15 +76,15 @@ class Selector:
             kind = self.projection.origins[name].kind
             # The statistics of floats leave out NaN, and we round those of times.
             is_exact = is_text(kind) or pa.types.is_integer(kind) or kind in (pa.date32(), pa.bool_())
-            known = self._extent(footer, group, name) if is_exact else None
+            known = self._bounds(footer, group, name) if is_exact else None
             if known and known.low == known.high and not known.has_nulls:
                 constants[name] = pa.scalar(known.low, kind)
         return constants
 
-    def _extent(self, footer: Footer, group: int, name: str) -> Extent | None:
+    def _bounds(self, footer: Footer, group: int, name: str) -> Bounds | None:
         origin = self.projection.origins[name]
         assert origin.path
         stored = self.projection.stored[origin.path].type
         if stored != origin.kind or pa.types.is_nested(stored):
             return None
-        return extent(footer.reader.metadata.row_group(group).column(self._leaves[name][0]), stored)
+        return bounds_of(footer.reader.metadata.row_group(group).column(self._leaves[name][0]), stored)

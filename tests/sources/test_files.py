@@ -116,7 +116,15 @@ def test_folders_skip_markers_and_unfinished_output(score, write):
 
 @pytest.mark.parametrize("name", ["_b.csv", "_2024/b.csv", ".b.csv", "b.csv.tmp", "b.csv.part", "run.tmp/b.csv"])
 def test_nothing_that_could_hold_rows_is_skipped_without_a_word(score, write, name):
-    for other in ("a.csv", "_SUCCESS", "_committed_17", "_common_metadata", ".a.csv.crc", "._a.csv", "_temporary/c.csv"):
+    for other in (
+        "a.csv",
+        "_SUCCESS",
+        "_committed_17",
+        "_common_metadata",
+        ".a.csv.crc",
+        "._a.csv",
+        "_temporary/c.csv",
+    ):
         write(CSV, f"in/{other}")
     assert not score("in").notes
     write(CSV, f"in/{name}")
@@ -138,7 +146,15 @@ def test_a_partitions_value_is_not_a_suffix(groups, write):
 def test_what_would_match_is_what_is_then_read(score, write, source):
     write(CSV, "data/x/oot.csv")
     write(CSV, "data/a.csv")
-    for name in ("out.csv", "data/out.csv", "data/x/out.csv", "data/out.html", "data/_out.csv", "data/.x/out.csv", "data/out"):
+    for name in (
+        "out.csv",
+        "data/out.csv",
+        "data/x/out.csv",
+        "data/out.html",
+        "data/_out.csv",
+        "data/.x/out.csv",
+        "data/out",
+    ):
         before, foreseen = score(source)["n"], would_match([source], name)
         write(CSV, name)
         assert (name, foreseen) == (name, score(source)["n"] > before)

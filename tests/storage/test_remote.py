@@ -162,7 +162,12 @@ def test_a_delta_table_in_a_bucket_is_its_current_snapshot(bucket):
     for mode, rows in (("error", ROWS), ("overwrite", ROWS.head(30))):
         keyed = rows.with_columns(k=pl.when(pl.col("y_true") > 10).then(pl.lit("a b")).otherwise(pl.lit("c")))
         deltalake.write_deltalake(f"{bucket.url}/lake/t", keyed, mode=mode, partition_by="k", storage_options=options)
-    assert [bucket.evaluate(path)["n"] for path in ("lake", "lake/t/", "lake/t/k=c", "lake/t/k=a*/*")] == [30, 30, 10, 20]
+    assert [bucket.evaluate(path)["n"] for path in ("lake", "lake/t/", "lake/t/k=c", "lake/t/k=a*/*")] == [
+        30,
+        30,
+        10,
+        20,
+    ]
     with ProcessPoolExecutor(1) as pool:
         assert_same(bucket.evaluate("lake/t", by="k", executor=pool), sm.evaluate(keyed, by="k"))
 

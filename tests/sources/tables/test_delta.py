@@ -27,7 +27,9 @@ def rows(start, stop, **more):
 
 
 def own_rows(path="t"):
-    return pa.table(deltalake.QueryBuilder().register("t", deltalake.DeltaTable(path)).execute("SELECT * FROM t").read_all())
+    return pa.table(
+        deltalake.QueryBuilder().register("t", deltalake.DeltaTable(path)).execute("SELECT * FROM t").read_all()
+    )
 
 
 def commit(*actions, path="t"):
@@ -48,7 +50,14 @@ def delete_by_vector(numbers):
     vector = {"storageType": "p", "pathOrInlineDv": path.as_uri(), "offset": 1, "sizeInBytes": len(bitmap)}
     added, features = last_action("add"), ["deletionVectors"]
     commit(
-        {"protocol": {"minReaderVersion": 3, "minWriterVersion": 7, "readerFeatures": features, "writerFeatures": features}},
+        {
+            "protocol": {
+                "minReaderVersion": 3,
+                "minWriterVersion": 7,
+                "readerFeatures": features,
+                "writerFeatures": features,
+            }
+        },
         {"remove": {"path": added["path"], "dataChange": True, "deletionVector": added.get("deletionVector")}},
         {"add": {**added, "deletionVector": {**vector, "cardinality": len(numbers)}}},
     )
@@ -96,7 +105,11 @@ def test_a_subfolder_or_pattern_means_the_live_files_that_it_matches(score, refu
     for mode in ("error", "overwrite"):
         deltalake.write_deltalake("runs/model=a", rows(0, 30), partition_by=["k"], mode=mode)
     deltalake.write_deltalake("runs/model=b", rows(0, 3))
-    assert [score(path)["n"] for path in ("runs/model=a/k=7", "runs/*/k=*7", "runs/model=a/k=7/*.parquet")] == [10, 20, 10]
+    assert [score(path)["n"] for path in ("runs/model=a/k=7", "runs/*/k=*7", "runs/model=a/k=7/*.parquet")] == [
+        10,
+        20,
+        10,
+    ]
     assert score("runs", by="model").to_polars().select("model", "n").rows() == [("a", 30), ("b", 3)]
     assert "Only the live files of the Delta table" in refusal("runs/model=a/_delta_log")
     monkeypatch.chdir("runs/model=a/k=7")
@@ -132,7 +145,9 @@ def test_deletion_vectors_are_honoured(agrees, refusal, monkeypatch, length):
     table = rows(0, length)
     table = table.set_column(3, "p", [np.where(table["id"].to_numpy() == 3, np.inf, table["p"])])
     deltalake.write_deltalake("t", rows(-5, 0))
-    deltalake.write_deltalake("t", table, mode="append", writer_properties=deltalake.WriterProperties(max_row_group_size=50_001))
+    deltalake.write_deltalake(
+        "t", table, mode="append", writer_properties=deltalake.WriterProperties(max_row_group_size=50_001)
+    )
     delete_by_vector([0, 1])
     assert ", row 4, column 'p': inf" in refusal("t")
     deleted = sorted({0, 1, 3, *range(7, length - 5, 3), *range(length // 3, 2 * length // 3)})
@@ -162,7 +177,9 @@ def test_a_file_with_another_deletion_vector_is_another_part():
 
 
 def test_a_deletion_vector_that_databricks_wrote(public_data):
-    result = sm.evaluate(public_data / "delta/table-with-dv-small", y_true="value", y_pred="p", derive={"p": "value * 2"})
+    result = sm.evaluate(
+        public_data / "delta/table-with-dv-small", y_true="value", y_pred="p", derive={"p": "value * 2"}
+    )
     assert (result["n"], result["mse"]) == (8, 25.5)  # 0 and 9 are deleted
 
 
@@ -178,7 +195,16 @@ def test_what_cannot_be_honoured_is_refused_by_name(refusal, monkeypatch):
     next(Path("t").glob("*.parquet")).unlink()
     assert "is in the Delta table at" in refusal("t")
     features = ["timeMachine"]
-    commit({"protocol": {"minReaderVersion": 3, "minWriterVersion": 7, "readerFeatures": features, "writerFeatures": features}})
+    commit(
+        {
+            "protocol": {
+                "minReaderVersion": 3,
+                "minWriterVersion": 7,
+                "readerFeatures": features,
+                "writerFeatures": features,
+            }
+        }
+    )
     assert "timeMachine" in refusal("t")
     monkeypatch.setitem(sys.modules, "deltalake", None)
     monkeypatch.delitem(sys.modules, "streammetrics.sources.tables.delta")

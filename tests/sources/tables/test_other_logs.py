@@ -32,7 +32,9 @@ def spark(require, program):
 def test_a_streaming_sink_counts_only_what_its_log_names(spark, agrees, score, refusal, write, here):
     for i in range(5):
         write(pl.DataFrame({"k": ["a b%", "c"], "y": [0.0, 0.0], "p": [1.0 * i, 10.0 * i]}), f"in/{i}.parquet")
-    stream = spark.readStream.schema("k string, y double, p double").option("maxFilesPerTrigger", 1).parquet(f"{here}/in")
+    stream = (
+        spark.readStream.schema("k string, y double, p double").option("maxFilesPerTrigger", 1).parquet(f"{here}/in")
+    )
     writer = stream.writeStream.partitionBy("k").option("checkpointLocation", f"{here}/checkpoint")
     writer.trigger(availableNow=True).start(f"{here}/sink").awaitTermination()
     assert Path("sink/_spark_metadata/2.compact").exists()
