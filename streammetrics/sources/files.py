@@ -46,6 +46,9 @@ class File:
     table: Snapshot | None = field(default=None, repr=False, compare=False)
     deleted: Deleted | None = field(default=None, repr=False)
     row_groups: range | None = None  # a worker's share of a large Parquet file
+    # The part of a text file to read, as offsets in its decompressed content. `start` is where a row begins.
+    start: int = 0
+    end: int | None = None
     # These two are settled by the first bytes, just before the file is read.
     compression: str | None = None
     pipe: Any = field(default=None, repr=False, compare=False)  # an open pipe's content, decompressed

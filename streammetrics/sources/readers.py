@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import polars as pl
@@ -14,12 +14,18 @@ from streammetrics.resources.threads import REQUESTS, ordered_map
 from streammetrics.sources import formats
 from streammetrics.sources.batch import ROW_BITS, Batch, Piece
 from streammetrics.sources.files import File
+from streammetrics.sources.places import Places
 from streammetrics.sources.request import Request
 
 
 def read_files(files: Sequence[File], request: Request, reading: Reading) -> Iterator[Piece]:
     """A batch's positions number the files as they stand in `files`."""
-    places, text = [file.place for file in files], pl.Categorical(pl.Categories.random())
+
+    def reread(number: int, columns: tuple[str, ...]) -> Iterable[Piece]:
+        whole = replace(files[number], start=0, row_groups=None)
+        return () if whole.size is None else read_files([whole], Request(columns, optional=frozenset(columns)), reading)
+
+    places, text = Places([file.place for file in files], reread), pl.Categorical(pl.Categories.random())
 
     @functools.cache
     def folder_values(name: str, key: str) -> pl.Series:
@@ -66,7 +72,8 @@ def identified(file: File, reading: Reading) -> File:
         file = replace(file, compression=compression)
         with file.content() as content:
             start = content.read(formats.SIGNATURE_BYTES)
-    return replace(file, format=_format(file, start, reading))
+    name = _format(file, start, reading)
+    return replace(file, format="jsonl" if name == "json" else name)  # one reader, which should see all such files
 
 
 @contextlib.contextmanager
