@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from streammetrics.errors import InputError, Place, excerpt
+from streammetrics.sources.places import Places
+
+T = TypeVar("T")
 
 BATCH_ROWS = 1 << 19  # what large tables are cut into
 SMALL_ROWS = 1 << 15  # below this, batches are worth joining together
@@ -35,6 +39,9 @@ class Batch:
             return np.arange(self.origin, self.origin + self.frame.height)
         return self.origin() if callable(self.origin) else self.origin
 
+    def position(self, row: int) -> int:
+        return self.origin + row if isinstance(self.origin, int) else int(self.positions()[row])
+
     def file_numbers(self) -> NDArray[np.int64]:
         if isinstance(self.origin, int):
             return np.full(self.frame.height, self.origin >> ROW_BITS)
@@ -44,10 +51,10 @@ class Batch:
         if isinstance(self.origin, int):
             return [self.origin >> ROW_BITS]
         numbers = self.file_numbers()
-        return list({int(numbers[0]), *numbers[1:][numbers[1:] != numbers[:-1]].tolist()})
+        return list({*numbers[:1].tolist(), *numbers[1:][numbers[1:] != numbers[:-1]].tolist()})
 
     def place(self, row: int) -> Place:
-        return describe(self.places, int(self.positions()[row]))
+        return describe(self.places, self.position(row))
 
     def fault(self, row: int, column: str, problem: str) -> InputError:
         value = excerpt(self.frame[column].slice(row, 1).to_list()[0])
@@ -55,10 +62,37 @@ class Batch:
         return InputError(f"{place}: {value} {problem}", place)
 
     def filter(self, keep: pl.Series) -> Batch:
-        return replace(self, frame=self.frame.filter(keep), origin=lambda: self.positions()[keep.to_numpy()])
+        positions = self._bare().positions
+        return replace(self, frame=self.frame.filter(keep), origin=lambda: positions()[keep.to_numpy()])
 
     def take(self, rows: NDArray[np.integer]) -> Batch:
-        return replace(self, frame=self.frame[rows], origin=lambda: self.positions()[rows])
+        positions = self._bare().positions
+        return replace(self, frame=self.frame[rows], origin=lambda: positions()[rows])
+
+    def _bare(self) -> Batch:
+        """The positions alone, so that remembering them does not keep the columns in memory."""
+        return Batch(pl.DataFrame(height=self.frame.height), self.places, self.origin)
+
+    def read_as_settled(
+        self,
+        cells: pl.Series,
+        question: Hashable,
+        shown: Callable[[pl.Series], T | None],
+        read: Callable[[Batch, pl.Series, T | None], pl.Series],
+    ) -> pl.Series:
+        """One column's cells, read according to how each row's own file answers a question."""
+        places, files = Places.of(self.places), self.files()
+        if len(files) <= 1:
+            return read(self, cells, places.settle(files[0], question, shown, [cells]) if files else None)
+        numbers = self.file_numbers()
+        by_answer: dict[T | None, list[NDArray[np.intp]]] = {}
+        in_order = np.argsort(numbers, kind="stable")
+        for rows in np.split(in_order, np.flatnonzero(np.diff(numbers[in_order])) + 1):
+            answer = places.settle(int(numbers[rows[0]]), question, shown, [cells.gather(rows)])
+            by_answer.setdefault(answer, []).append(rows)
+        alike = {answer: np.concatenate(parts) for answer, parts in by_answer.items()}
+        values = pl.concat([read(self.take(rows), cells.gather(rows), answer) for answer, rows in alike.items()])
+        return values.gather(np.argsort(np.concatenate(list(alike.values()))))
 
     def slices(self) -> Iterator[Batch]:
         if self.frame.height <= BATCH_ROWS:
@@ -84,7 +118,10 @@ def as_pieces(batches: Iterable[Batch]) -> Iterator[Piece]:
 
 
 def describe(places: Sequence[str], position: int) -> Place:
-    return Place(places[position >> ROW_BITS], position & ((1 << ROW_BITS) - 1))
+    number, row = divmod(position, 1 << ROW_BITS)
+    if isinstance(places, Places) and number in places.rows_before:
+        row += places.rows_before[number]()
+    return Place(places[number], row)
 
 
 def coalesce(batches: Iterable[Batch], rows: int = 4 * SMALL_ROWS) -> Iterator[Batch]:

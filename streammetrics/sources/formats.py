@@ -26,10 +26,10 @@ FORMATS = {
         (".arrow", ".arrows", ".ipc", ".feather"), (b"ARROW1", b"\xff\xff\xff\xff"), "ipc:read_arrow_files"
     ),
     "npy": Format((".npy",), (b"\x93NUMPY",), "npy:read_npy_files"),
-    "csv": Format((".csv", ".tsv", ".tab", ".psv", ".txt", ".dat"), (), "text_adapters:read_delimited_files"),
-    "tsv": Format((), (), "text_adapters:read_delimited_files"),
-    "jsonl": Format((".jsonl", ".ndjson"), (), "text_adapters:read_json_files"),
-    "json": Format((".json",), (), "text_adapters:read_json_files"),
+    "csv": Format((".csv", ".tsv", ".tab", ".psv", ".txt", ".dat"), (), "text.delimited:read_delimited"),
+    "tsv": Format((), (), "text.delimited:read_delimited"),
+    "jsonl": Format((".jsonl", ".ndjson"), (), "text.json_files:read_json"),
+    "json": Format((".json",), (), "text.json_files:read_json"),
 }
 _BY_EXTENSION = {extension: name for name, format in FORMATS.items() for extension in format.extensions}
 _JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"')

@@ -1,6 +1,10 @@
 """Columns of any numeric type, or of text, as float64."""
 
+from __future__ import annotations
+
 import re
+from collections.abc import Hashable
+from enum import Enum
 
 import numpy as np
 import polars as pl
@@ -11,22 +15,132 @@ from streammetrics.keys.values import is_text
 from streammetrics.sources.batch import Batch
 
 INFINITE = "is infinite. Correct it, or make it a missing value."
-MISSING = ["", "na", "n/a", "nan", "null", "none", "#n/a", "<na>"]
+MISSING = ["", "na", "n/a", "nan", "null", "none", "#n/a", "<na>", "?", ".", "\\n"]  # in lower case
+
+_SPACES = " '\u2019\u00a0\u202f\u2009"  # which, like apostrophes, can only separate thousands
+_AMBIGUOUS = r"^\s*[+-]?[1-9]\d{0,2}[.,]\d{3}\s*$"
+_EVIDENCE_ROWS = 1000
+
+
+class Mark(Enum):
+    """What is known of a file's decimal mark."""
+
+    POINT = "."
+    COMMA = ","
+    UNSEEN = "unseen"  # 1.200 is a decimal, as nearly always, and 1,200 is refused
+    DOUBTFUL = "doubtful"  # both are refused
+
+    @property
+    def is_sure(self) -> bool:
+        return self in (Mark.POINT, Mark.COMMA)
+
+    @classmethod
+    def named(cls, decimal_comma: bool | None) -> Mark | None:
+        return None if decimal_comma is None else cls.COMMA if decimal_comma else cls.POINT
+
+
+def _fraction(mark: str) -> str:
+    """A number whose one mark cannot separate thousands, which has one to three digits before and three after."""
+    return rf"(?:0|\d{{4,}})?[{mark}]\d+|\d+[{mark}](?:\d\d?|\d{{4,}})|\d+[{mark}]\d+[eE][+-]?\d+"
+
+
+def _thousands(separators: str) -> str:
+    """Groups of three, or as in India, of two and then three."""
+    return rf"[1-9]\d{{0,2}}(?:[{separators}]\d{{3}})+|[1-9]\d?(?:[{separators}]\d\d)+[{separators}]\d{{3}}"
+
+
+def _showing(mark: str, other: str) -> str:
+    twice = rf"[1-9]\d{{0,2}}(?:[{other}]\d\d\d?)+[{other}]\d{{3}}"
+    return rf"{_fraction(mark)}|(?:{_thousands(other + _SPACES)})[{mark}]\d+|{twice}"
+
+
+def _whole_cell(pattern: str) -> str:
+    return rf"(?m)^\s*[+−-]?(?:{pattern})\s*$"
+
+
+_SHOWING = {Mark.POINT: _whole_cell(_showing(".", ",")), Mark.COMMA: _whole_cell(_showing(",", "."))}
+_FRACTIONS = {mark: _whole_cell(_fraction(mark.value)) for mark in _SHOWING}
+
+
+def mark_question(column: str) -> Hashable:
+    return "decimal mark", column
+
+
+def is_ambiguous(text: pl.Series) -> pl.Series:
+    return text.str.contains(_AMBIGUOUS)
+
+
+def shown_mark(column: pl.Series) -> Mark | None:
+    """The mark that most of the cells that leave no doubt have. The first few usually settle it."""
+    text = column.cast(pl.String)
+    for cells in (text.head(_EVIDENCE_ROWS), text):
+        counts = {mark: cells.str.contains(pattern).sum() for mark, pattern in _SHOWING.items()}
+        if any(counts.values()):
+            return max(counts, key=counts.__getitem__)
+    return None
+
+
+def mark_in_sample(rows: list[list[str]], numbers: list[int], separator: str) -> Mark:
+    """What a file's first rows show: in the number columns, or failing that in the others."""
+
+    def shown(patterns: dict[Mark, str], cells: str) -> list[Mark]:
+        has_marks = "." in cells or "," in cells
+        return [mark for mark, pattern in patterns.items() if has_marks and re.search(pattern, cells)]
+
+    columns = ["\n".join(row[i] for row in rows if i < len(row)) for i in numbers]
+    own = "\n".join(columns)
+    if marks := shown(_SHOWING, own):
+        return marks[0]
+    # Where commas separate cells, a quoted one in some other column proves little.
+    marks = shown(_FRACTIONS, "\n".join(cell for row in rows for cell in row))
+    if separator == ",":
+        return Mark.POINT if Mark.POINT in marks or ("." in own and "," not in own) else Mark.UNSEEN
+    if marks == [Mark.COMMA] and "." in own and separator != ";":  # the other column may hold lists, such as 1,2
+        return Mark.DOUBTFUL
+    if len(marks) == 1:
+        return marks[0]
+    # Few formats write both 950 and 1.200 for fractions.
+    bare, grouped = _whole_cell(r"[1-9]\d{0,2}"), _whole_cell(r"[1-9]\d{0,2}\.\d\d0")
+    mixed = any("." in column and re.search(bare, column) and re.search(grouped, column) for column in columns)
+    return Mark.DOUBTFUL if mixed else Mark.UNSEEN
+
+
+def read_numbers(text: pl.Series, mark: Mark) -> tuple[pl.Series, pl.Series]:
+    """The numbers in a text column, and the rows that hold something else."""
+    plain = text
+    if mark == Mark.COMMA:  # a point would separate thousands here, so it must not parse as it stands
+        plain = text.str.replace_many([".", ","], ["!", "."])
+    elif mark == Mark.DOUBTFUL:
+        plain = text.set(is_ambiguous(text).fill_null(False), "!")
+    numbers = plain.cast(pl.Float64, strict=False)
+    if numbers.null_count() == text.null_count():
+        return numbers, pl.Series(dtype=pl.UInt32)
+    rows = (numbers.is_null() & text.is_not_null()).arg_true()
+    cells = text.gather(rows)
+    rows_with_values = ~cells.str.strip_chars().str.to_lowercase().is_in(MISSING)
+    rows, cells = rows.filter(rows_with_values), cells.filter(rows_with_values)
+    if not len(rows):
+        return numbers, rows
+    cells = cells.str.strip_chars().str.replace(r"^\[\s*(.*?)\s*\]$", "${1}").str.replace("−", "-")
+    mended = _without_thousands(cells, mark).cast(pl.Float64, strict=False)
+    wrong = rows.filter(mended.is_null() & ~cells.str.to_lowercase().is_in(MISSING))
+    return numbers.scatter(rows, mended), wrong
+
+
+def _without_thousands(cells: pl.Series, mark: Mark) -> pl.Series:
+    point, other = (",", ".") if mark == Mark.COMMA else (".", ",")
+    grouped = cells.str.contains(rf"^[+-]?(?:{_thousands(other + _SPACES)})(?:[{point}]\d*)?$")
+    plain = cells.str.replace_all(f"[{other}{_SPACES}]", "").zip_with(grouped, cells.str.replace(f"[{other}]", "!"))
+    if not mark.is_sure:
+        refused = is_ambiguous(cells) & (cells.str.contains(",") | (mark == Mark.DOUBTFUL))
+        plain = plain.set(refused, "!")
+    return plain.str.replace(",", ".", literal=True)
 
 
 def parse_numbers(text: pl.Series, decimal_comma: bool = False) -> tuple[pl.Series, int | None]:
-    """The numbers in a text column, and the first row that holds something else."""
-    if decimal_comma:
-        # A point would be a thousands separator here, so it must not parse.
-        text = text.str.replace(".", "?", literal=True).str.replace(",", ".", literal=True)
-    numbers = text.cast(pl.Float64, strict=False)
-    if numbers.null_count() == text.null_count():
-        return numbers, None
-    rows = (numbers.is_null() & text.is_not_null()).arg_true()
-    cells = text.gather(rows).str.strip_chars().str.replace(r"^\[\s*(.*?)\s*\]$", "${1}").str.replace("−", "-")
-    mended = cells.cast(pl.Float64, strict=False)
-    wrong = rows.filter(mended.is_null() & ~cells.str.to_lowercase().is_in(MISSING))
-    return numbers.scatter(rows, mended), wrong[0] if len(wrong) else None
+    """The numbers that a text column shows without help from its file, and the first row that holds something else."""
+    numbers, wrong = read_numbers(text, Mark.COMMA if decimal_comma else Mark.UNSEEN)
+    return numbers, wrong[0] if len(wrong) else None
 
 
 def number_column(batch: Batch, name: str, booleans: bool = False) -> pl.Series:
@@ -44,14 +158,11 @@ def number_column(batch: Batch, name: str, booleans: bool = False) -> pl.Series:
         text = column.cast(pl.String)
         if booleans:
             text = text.str.replace("^(?i)true$", "1").str.replace("^(?i)false$", "0")
-        decimal_comma = batch.untyped.get(name, False)
-        numbers, wrong = parse_numbers(text, decimal_comma)
-        if wrong is not None:
-            raise batch.fault(wrong, name, f"is not a number.{_advice(text[wrong].strip(), decimal_comma)}")
-        return numbers
+        return _from_text(batch, text)
     if not (kind.is_numeric() or kind == pl.Null or (booleans and kind == pl.Boolean)):
+        place = batch.place(0)
         raise InputError(
-            f"{batch.place(0)}: column {name!r} is {kind}, not numeric. Name another, or convert it with `derive`."
+            f"{place}: column {name!r} is {kind}, not numeric. Name another, or convert it with `derive`.", place
         )
     return column.cast(pl.Float64)
 
@@ -63,11 +174,32 @@ def floats(batch: Batch, name: str, booleans: bool = False) -> NDArray[np.float6
     return (column.fill_null(np.nan) if column.has_nulls() else column).to_numpy()
 
 
-def _advice(cell: str, decimal_comma: bool) -> str:
-    if not decimal_comma and re.fullmatch(r"[+-]?\d*,\d+([eE][+-]?\d+)?", cell):
-        return " If its comma is a decimal mark, pass `decimal_comma`; if a thousands separator, save the file without."
-    if re.fullmatch(r"[+-]?\d{1,3}([,.'’_\s]\d{2,3})+([.,]\d+)?", cell):  # noqa: RUF001
-        return " It seems to have thousands separators. Save the file without them."
-    if decimal_comma and "." in cell:
-        return " It has a decimal point, in a file read with `decimal_comma`."
-    return " Correct it, or leave the cell empty if the value is missing."
+def _from_text(batch: Batch, text: pl.Series) -> pl.Series:
+    whole = text.cast(pl.Int64, strict=False)
+    if whole.null_count() == text.null_count():
+        return whole.cast(pl.Float64)
+
+    def read(part: Batch, cells: pl.Series, mark: Mark | None) -> pl.Series:
+        numbers, wrong = read_numbers(cells, mark or Mark.UNSEEN)
+        if len(wrong):
+            raise part.fault(wrong[0], cells.name, f"is not a number. {_advice(cells[wrong[0]].strip(), mark)}")
+        return numbers
+
+    if batch.untyped.get(text.name):
+        return read(batch, text, Mark.COMMA)
+    return batch.read_as_settled(text, mark_question(text.name), shown_mark, read)
+
+
+def _advice(cell: str, mark: Mark | None) -> str:
+    if re.match(_AMBIGUOUS, cell):
+        return (
+            "Nothing in the file shows whether that is a decimal mark or one of its thousands separators. "
+            "Say which mark is the decimal one with `decimal_comma` (--decimal-comma or --decimal-point)."
+        )
+    if mark == Mark.COMMA and re.match(_SHOWING[Mark.POINT], cell):
+        return "It has a decimal point, in a file that is read with `decimal_comma`."
+    if re.match(_SHOWING[Mark.COMMA], cell):
+        return (
+            "It has a decimal comma, where other numbers have points. If they separate thousands, pass `decimal_comma`."
+        )
+    return "Correct it, or leave the cell empty if the value is missing."

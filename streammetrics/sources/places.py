@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+from streammetrics.keys.values import is_text
 
 if TYPE_CHECKING:
     import polars as pl
@@ -40,15 +43,24 @@ class Places(list[str]):
         """What these columns of one file show: in the cells at hand, or else anywhere. The first answer stands."""
         with self._lock:
             if (number, question) not in self.answers:
-                answers = map(shown, self._cells(number, at_hand))
-                self.answers[number, question] = next((answer for answer in answers if answer is not None), None)
+                answer = _first(map(shown, at_hand))
+                if answer is None:
+                    columns = self._text_columns(number, tuple(column.name for column in at_hand))
+                    if (first := next(columns, None)) is None:
+                        return None  # it cannot be read again, so later rows may yet settle it
+                    answer = _first(map(shown, itertools.chain([first], columns)))
+                self.answers[number, question] = answer
             return cast(T | None, self.answers[number, question])
 
-    def _cells(self, number: int, at_hand: Sequence[pl.Series]) -> Iterator[pl.Series]:
-        yield from at_hand
-        for piece in self._reread(number, tuple(column.name for column in at_hand)):
-            for batch in piece:
-                yield from batch.frame
+    def _text_columns(self, number: int, names: tuple[str, ...]) -> Iterator[pl.Series]:
+        for batch in itertools.chain.from_iterable(self._reread(number, names)):
+            if not (columns := [column for column in batch.frame if is_text(column.dtype)]):
+                return
+            yield from columns
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Places, (list(self),)
+
+
+def _first(answers: Iterable[T | None]) -> T | None:
+    return next((answer for answer in answers if answer is not None), None)

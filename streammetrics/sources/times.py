@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,11 +16,19 @@ from streammetrics.keys.buckets import bucket_starts, zone_of
 from streammetrics.keys.values import as_text, is_text
 from streammetrics.options.spans import DAY, Span
 from streammetrics.sources.batch import Batch
-from streammetrics.sources.numbers import MISSING, number_column
+from streammetrics.sources.dates import Order, is_either_way, order_question, shown_order, written_times
+from streammetrics.sources.numbers import MISSING, Mark, number_column, read_numbers
 
 _PER_SECOND = {"ms": 10**3, "us": 10**6, "ns": 10**9}
 _EPOCHS = {"epoch_s": 10**6, "epoch_ms": 10**3}
 _OFFSET = r"[T ]\d.*(Z|[+-]\d\d(:?\d\d)?)$"
+# A pattern with any of the first letters and none of the second gets this field and value.
+_DEFAULT_FIELDS = (
+    ("Yy", "mbBhjUWV", "%m", "01"),
+    ("Yy", "dejUWV", "%d", "01"),
+    ("UWV", "uwaA", "%u", "1"),
+    ("HIkl", "M", "%M", "00"),
+)
 _FIRST_SECOND, _LAST_SECOND = -62_135_510_400, 253_402_300_800  # years 1 to 9999
 _NO_BUCKET = np.iinfo(np.int64).min
 _PAGE = 4096  # slots by which a table of buckets is rounded out, so that batches share it
@@ -47,49 +56,95 @@ def time_column(batch: Batch, name: str, time_format: str | None) -> pl.Series:
             "is a number. Say with `time_format` whether it is epoch_s, epoch_ms or a pattern such as %Y%m%d.",
         )
     if not (column.dtype.is_numeric() or is_text(column.dtype)):
-        raise InputError(f"{batch.place(0)}: column {name!r} is {column.dtype}, not a time.")
+        raise InputError(f"{batch.place(0)}: column {name!r} is {column.dtype}, not a time.", batch.place(0))
     # With a gap in it, pandas holds 20240201 as a float.
     return _parse(batch, as_text(column) if column.dtype.is_float() else column.cast(pl.String), time_format)
+
+
+def unreadable_times(batch: Batch, name: str, time_format: str | None) -> pl.Series:
+    """The rows of a text column that hold no time, however the order of day and month is settled."""
+    text = batch.frame.get_column(name)
+    if text.dtype != pl.String or (not time_format and _parse_iso(text) is not None):
+        return pl.Series(dtype=pl.UInt32)
+    text = _tidied(text)
+    if time_format in _EPOCHS:
+        return read_numbers(text, Mark.COMMA if batch.untyped.get(name) else Mark.POINT)[1]
+    if time_format:
+        unread = _by_pattern(text, time_format).is_null()
+    else:
+        day_first, month_first = (written_times(text, order)["time"].is_null() for order in Order)
+        unread = day_first & month_first & text.cast(pl.Float64, strict=False).is_null()  # a number needs `time_format`
+    return (unread & text.is_not_null()).arg_true()
+
+
+def _tidied(text: pl.Series) -> pl.Series:
+    text = text.str.strip_chars()
+    return text.set(text.str.to_lowercase().is_in([*MISSING, "nat"]).fill_null(False), None)
 
 
 def _parse(batch: Batch, text: pl.Series, time_format: str | None) -> pl.Series:
     if not time_format and (times := _parse_iso(text)) is not None:
         return times
-    text = text.str.strip_chars()
-    text = text.set(text.str.to_lowercase().is_in([*MISSING, "nat"]).fill_null(False), None)
+    text = _tidied(text)
     if text.null_count() == len(text):
         return text.cast(pl.Null)
     if time_format:
-        try:
-            times = text.str.to_datetime(time_format, time_unit="us", strict=False)
-        except pl.exceptions.PolarsError as error:
-            raise OptionError(f"`time_format` is {time_format!r}: {reason(error)}.") from None
-        unmatched = times.is_null() & text.is_not_null()
-        if "%Y" in time_format:  # Polars would take 24 for the year 24
-            unmatched |= (times.dt.year() < 100) & ~text.str.contains(r"00\d\d")
-        if len(wrong := unmatched.arg_true()):
+        times = _by_pattern(text, time_format)
+        if len(wrong := (times.is_null() & text.is_not_null()).arg_true()):
             raise batch.fault(wrong[0], text.name, f"does not match `time_format` {time_format!r}.")
         return times
-    text = text.str.replace(r"([.,]\d{1,6})\d*", "${1}").str.replace(",", ".").str.replace(r" (UTC|GMT)$", "Z")
-    text = text.str.replace(r" ([+-]\d\d:?\d\d)$", "${1}")
     if (times := _parse_iso(text)) is not None:
         return times
-    good, bad = 0, len(text)  # the lengths of a head that parses, and of one that does not
-    while bad - good > 1:
-        middle = (good + bad) // 2
-        good, bad = (good, middle) if _parse_iso(text[:middle]) is None else (middle, bad)
-    if _parse_iso(text[good:bad]) is not None:
-        raise batch.fault(good, text.name, "mixes times with and without a UTC offset. Write them all one way.")
-    raise batch.fault(
-        good,
-        text.name,
-        "is not an ISO 8601 time. Give its pattern with `time_format`, such as '%d/%m/%Y %H:%M' or epoch_s.",
-    )
+    if is_either_way(text).any():
+        written = batch.read_as_settled(text, order_question(text.name), shown_order, _written)
+    else:
+        written = _written(batch, text, None)
+    times, zoned = written.struct.field("time").alias(text.name), written.struct.field("zoned")
+    is_zoned = zoned.filter(times.is_not_null())[0]
+    if len(wrong := ((zoned != is_zoned) & times.is_not_null()).arg_true()):
+        raise batch.fault(wrong[0], text.name, "mixes times with and without a UTC offset. Write them all one way.")
+    return times.dt.replace_time_zone("UTC") if is_zoned else times
+
+
+def _written(batch: Batch, text: pl.Series, order: Order | None) -> pl.Series:
+    written = written_times(text, order)
+    wrong = (written["time"].is_null() & text.is_not_null()).arg_true()
+    if not len(wrong):
+        return written.to_struct(text.name)
+    cell = text.slice(wrong[0], 1)
+    other_orders = [other for other in Order if other != order and written_times(cell, other)["time"].count()]
+    if other_orders and order:
+        first = "day" if order == Order.DAY_FIRST else "month"
+        problem = f"is no date with the {first} first, as others in its file have it. Write them all one way."
+    elif other_orders:
+        problem = (
+            "is ambiguous, and no date in its file shows which number is the day. "
+            "Give the pattern with `time_format`, such as '%d/%m/%Y' or '%m/%d/%y %H:%M'."
+        )
+    else:
+        problem = "is not a time. If it is one, give its pattern with `time_format`, such as '%Y%m%d %H' or epoch_s."
+    raise batch.fault(wrong[0], text.name, problem)
+
+
+def _by_pattern(text: pl.Series, time_format: str) -> pl.Series:
+    """Null where it does not match. What the pattern leaves out is the start of the year, month, week or hour."""
+    given = set(re.findall(r"%[-_0.:#\d]*(.)", time_format))
+    pattern, filled = time_format.replace(".%f", "%.f"), text  # Python's %f is a fraction, and Polars' a count
+    for present, absent, field, value in _DEFAULT_FIELDS:
+        if given.intersection(present) and not given.intersection(absent):
+            pattern, filled = f"{pattern}|{field}", filled + f"|{value}"
+    try:
+        times = filled.str.to_datetime(pattern, time_unit="us", strict=False)
+    except pl.exceptions.PolarsError as error:
+        raise OptionError(f"`time_format` is {time_format!r}: {reason(error)}.") from None
+    if "Y" in given:  # Polars would take 24 for the year 24
+        times = times.set(((times.dt.year() < 1000) & ~text.str.contains(r"0\d{3}")).fill_null(False), None)
+    return times
 
 
 def _parse_iso(text: pl.Series) -> pl.Series | None:
     """Arrow parses ISO 8601 six times faster than Polars, and never guesses."""
-    zone = "UTC" if text.drop_nulls().head(1).str.contains(_OFFSET).any() else None
+    zone = "UTC" if re.search(_OFFSET, str(text.first(ignore_nulls=True))) else None
     try:
         return pl.Series(text.name, text.to_arrow().cast(pa.timestamp("us", zone)))
     except pa.ArrowInvalid:
@@ -112,7 +167,8 @@ class Clock:
         if self.tz and not own_zone and not self.input_tz:
             raise InputError(
                 f"{batch.place(0)}: column {times.name!r} has no time zone, so `tz` could mean relabel or convert. "
-                "Name the zone that its times were written in with `input_tz`."
+                "Name the zone that its times were written in with `input_tz`.",
+                batch.place(0),
             )
         zone = self.tz or own_zone or self.input_tz
         assert isinstance(times.dtype, pl.Datetime)
@@ -122,7 +178,8 @@ class Clock:
         low, high = int(ticks.min()) // per_second, int(ticks.max()) // per_second
         if low < _FIRST_SECOND or high >= _LAST_SECOND:
             row = int(ticks.argmin() if low < _FIRST_SECOND else ticks.argmax())
-            raise InputError(f"{batch.place(row)}, column {times.name!r}: the time is outside the years 1 to 9999.")
+            place = batch.place(row)._replace(column=times.name)
+            raise InputError(f"{place}: the time is outside the years 1 to 9999.", place)
 
         grain = math.gcd(self.every.seconds, _zone_grain(low) if zone else DAY)
         first, last = low // grain // _PAGE * _PAGE, (high // grain // _PAGE + 1) * _PAGE

@@ -1,9 +1,12 @@
+import contextlib
+import os
+import threading
 from pathlib import Path
 
 import pytest
 
 import streammetrics as sm
-from streammetrics.sources import chunks
+from streammetrics.sources.text import blocks
 
 
 @pytest.fixture
@@ -53,4 +56,23 @@ def refusal(score):
 @pytest.fixture(params=[None, 64], ids=["whole", "chunked"])
 def chunking(request, monkeypatch):
     if request.param:
-        monkeypatch.setattr(chunks, "LONGEST_ROW", request.param)
+        for name, size in (("BLOCK", request.param), ("HEAD", request.param), ("OVERLAP", 16)):
+            monkeypatch.setattr(blocks, name, size)
+
+
+@pytest.fixture
+def pipe(here):
+    """Feeds text to a named pipe, and returns its name."""
+    writers = []
+
+    def feed(text):
+        def write():
+            with contextlib.suppress(BrokenPipeError):
+                Path(name).write_bytes(text.encode())
+
+        os.mkfifo(name := f"pipe{len(writers)}")
+        writers.append(threading.Thread(target=write, daemon=True))
+        writers[-1].start()
+        return name
+
+    return feed

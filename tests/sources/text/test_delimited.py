@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streammetrics.sources import chunks
+from streammetrics.sources.text import blocks
 
 # Each holds y 1.5, 2 and p 2, 4.25.
 FORMS = {
@@ -43,6 +43,22 @@ FORMS = {
     "stray quotes": 'y,p,note\n1.5,2,5" pipe\n2,4.25,6" pipe\n',
     "unused column twice": "y,p,x,x\n1.5,2,a,a\n2,4.25,b,b\n",
     "row that starts like zlib": "f,y,p\nx^2,1.5,2\nx^3,2,4.25\n",
+    "R's row names": '"y","p"\n"1",1.5,2\n"2",2,4.25\n',
+    "R's row names and an empty last column": '"y","p","note"\n"1",1.5,2,\n"2",2,4.25,\n',
+    "R's row names, with spaces": '"x" "y" "p"\n"Fiat 128" 7 1.5 2\n"Volvo" 8 2 4.25\n',
+    "R's row names, unquoted": "x\ty\tp\n1\t7\t1.5\t2\n2\t8\t2\t4.25\n",
+    "R's row names before a key": '"k";"y";"p"\n"7";"a";1,5;2\n"3";"b";2;4,25\n',
+    "ids and a trailing separator": '"id","y","p"\n"1",1.5,2,\n"2",2,4.25,\n',
+    "aligned under a title": "Results for y and p\n\n  k      y      p\n  a    1.5      2 \n  bb     2   4.25\n",
+    "aligned under a title of the same shape": "y versus p\nk y p\na 1.5 2\nb 2 4.25\n",
+    "aligned with a rule": "  y     p\n---  ----\n1.5  2\n2    4.25\n",
+    "printed by pandas": "     x    y     p\n5  7.0  1.5  2.00\n3  7.0  2.0  4.25\n",
+    "single spaces and an empty cell": "y x p\n1.5  2\n2 a 4.25\n",
+    "NumPy's spaces": "# y p\n1.5e+00 2.0e+00\n2.0e+00 4.25e+00\n",
+    "NumPy's header with commas over spaces": "# y,p\n1.5 2\n2 4.25\n",
+    "NumPy's header with spaces over commas": "# y p\n1.5,2\n2,4.25\n",
+    "Spark's quotes": 'a,y,p,b\n"5\\" pipe",1.5,2,"6\\""\n"\\"a\\", b",2,4.25,""\n',
+    "backslash before a closing quote": 'a,y,p\n"C:\\",1.5,2\n"D:\\",2,4.25\n',
     "Total that is no sum": "k,y,p\na,1.5,2\nTotal,2,4.25\n",
 }
 
@@ -69,7 +85,7 @@ def test_options_name_what_cannot_be_seen(score, write, content, options):
     assert score(write(content), **options)["bias"] == 1.375
 
 
-@pytest.mark.parametrize("word", ["NA", "N/A", "NaN", "null", "None", "#N/A"])
+@pytest.mark.parametrize("word", ["NA", "N/A", "NaN", "null", "None", "#N/A", "?", ".", "\\N"])
 def test_missing_words_are_missing_numbers_but_real_keys(score, write, word):
     (row,) = score(write(f"k,y,p\n{word},1,2\n{word},{word},2\n{word},1,{word}\n"), by="k").to_dicts()
     assert (row["k"], row["n"], row["n_missing_true"], row["n_missing_pred"]) == (word, 1, 1, 1)
@@ -91,8 +107,7 @@ GOOD = "k,y,p\n" + "a,1,2\n" * 120  # more than the lines that decide the dialec
         ('"a,1,2\na,1,2\n', "row 122: a quote is opened and never closed"),
         ('"a,1,2\n"a,1,2\n', "row 122: its quotes are unbalanced"),
         ('"a" b,1,2\n', "row 122: its quotes are unbalanced"),
-        ('a,"1,234.5",2\n', "row 122, column 'y': '1,234.5' is not a number. It seems to have thousands"),
-        ('a,"1,5",2\n', "row 122, column 'y': '1,5' is not a number. If its comma is a decimal mark, pass `decimal_c"),
+        ('a,"1,234",2\n', "row 122, column 'y': '1,234' is not a number. Nothing in the file shows"),
         ("Total,120,\n\n", "row 122, column 'y': 120.0 is the sum of the rows above, in a last row labelled 'Total'"),
         ("k,y,p\n", "row 122, column 'y': 'y' is not a number"),
     ],
@@ -106,15 +121,16 @@ def test_faults_are_located(refusal, write, chunking, ending, message, end):
     ("content", "message"),
     [
         ("y;p\n1,234;2\n", "`decimal_comma`"),
-        ("y;p\n1.234,5;2,5\n", "thousands separators"),
-        ("y;p\n1.234;2,5\n", "thousands separators"),
         ("y;p\n950;900\n1.200;1.234\n", "thousands separators"),
         ("y\tp\ttags\tx\n1,234\t2\t1,2\t0.5\n", "`decimal_comma`"),
         ("y,p\n1,2,\n1,234,5\n", "row 3 has 3 cells"),
+        ("y,p\n1,5,2\n2,5,3\n", "row 2 has 3 cells"),
+        ('"k","y","p","x"\n"a",1,2,3,\n"b",1,2,3,\n', "may be R's row name"),
+        ("k    y    p\na    1    2\nb    1\n", "row 3 has 2 cells"),
+        ("k  y  q\na  1  2\n", "Its columns: 'k', 'y', 'q'."),
         ("y,p,p\n1,2,3\n", "column 'p' appears twice (columns 2 and 3)"),
         ("y,pp\n1,2\n", "has no column 'p'. Did you mean 'pp'? Its columns: 'y', 'pp'."),
         ("Title\ny;q\n1;2\n", "Its columns: 'y', 'q'."),
-        ("k,y,p\ra,1,2\ré,1,2\r".encode("cp1252"), "row 3 is not UTF-8. Name the file's `encoding`"),
         ("y,p\n1,2\n".encode("utf-16"), "`encoding`"),
     ],
 )
@@ -178,7 +194,7 @@ def test_one_table_in_any_dialect_and_chunking_gives_one_result(score, rows, dat
         tally[1 if y is None else 2 if p is None else 0] += 1
         tally[3] += 0 if None in (y, p) else (p - y) ** 2
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(chunks, "LONGEST_ROW", pick(1 << 16, data.draw(st.integers(90, 200))))
+        patch.setattr(blocks, "BLOCK", pick(1 << 16, data.draw(st.integers(20, 200))))
         path = Path(folder, "table.csv")
         path.write_bytes(pick(text, text.rstrip("\r\n")).encode())
         found = score(path, by="k", threads=pick(1, 2)).to_dicts()
@@ -187,3 +203,41 @@ def test_one_table_in_any_dialect_and_chunking_gives_one_result(score, rows, dat
 
 def test_spaces_after_a_quote_inside_a_cell_are_kept(groups, write):
     assert groups(write('k,y,p\n"5"" , wide",0,1\n\n')) == {'5" , wide': 1}
+
+
+def test_a_key_is_the_same_however_its_quotes_are_escaped(groups, write):
+    text = 'k,y,p\n"5\\" \\\\ a",0,1\n"5"" \\ a",0,3\n5" \\ a,0,5\n'
+    assert groups(write(text)) == {'5" \\ a': 3}
+
+
+@pytest.mark.parametrize("rows", ["1.5,2\n2,4.25\n", "1,5;2\n2;4,25\n", " 1.5   2\n 2     4.25\n"])
+def test_lines_of_other_shapes_above_headless_rows_are_a_preamble(score, write, rows):
+    text = "Weekly report for the north\nmade on Monday; by us; in haste\n\nRun\n" + rows
+    result = score(write(text), no_header=True, y_true="column_1", y_pred="column_2")
+    assert (result["n"], result["bias"]) == (2, 1.375)
+    assert any("3 lines" in note and "preamble" in note and "row 1" in note for note in result.notes)
+
+
+@pytest.mark.parametrize("bad", ["a,1", "a,1,2,3", '"a,1,2', '"a" b,1,2', "a,1,oops", "k,y,p"])
+def test_bad_rows_are_skipped_and_counted_and_take_no_others_with_them(score, write, chunking, bad):
+    text = GOOD + bad + "\n" + "a,1,2\n" * 30 + '"b",1,2\n' + bad + "\na,1,2\n"
+    result = score(write(text), bad_rows="skip")
+    assert (result["n"], result["mae"]) == (152, 1)
+    assert "Left out 2 rows that cannot be parsed, the first at data.csv, row 122." in result.notes
+
+
+def test_a_torn_time_is_a_bad_row(score, write):
+    result = score(write("y,p,t\n1,2,2024-03-01\n1,9,2024-03-\n"), time="t", bad_rows="skip")
+    assert (result["n"], result["mae"]) == (1, 1)
+
+
+def test_an_ambiguous_number_is_not_skipped(refusal, write):
+    assert "`decimal_comma`" in refusal(write('y,p\n1,2\n"1,200",2\n'), bad_rows="skip")
+
+
+def test_small_files_keep_their_own_dialects_and_places(score, refusal, write):
+    for i in range(150):
+        write("p;y\n2,5;1\n" if i % 7 == 0 else "y,p\n1,2.5\n", f"in/{i:03}.csv")
+    assert (score("in")["n"], score("in")["mae"]) == (150, 1.5)
+    write("y,p\n1,2.5\n1,inf\n", "in/100.csv")
+    assert "100.csv, row 3" in refusal("in")
