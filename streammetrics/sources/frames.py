@@ -42,7 +42,7 @@ def _frames(source: Any, request: Request, place: str, may_refill: bool = False)
     if tables is not None:
         for table in tables:
             frame = with_fields(table, request, place)
-            yield from map(_copied, frame.iter_slices(BATCH_ROWS)) if may_refill else [frame]
+            yield from map(copied, frame.iter_slices(BATCH_ROWS)) if may_refill else [frame]
     elif isinstance(source, Iterable) and not (isinstance(source, str | bytes) or _is_array(source)):
         for item in source:
             yield from _frames(item, request, place, may_refill or not isinstance(source, list | tuple))
@@ -76,11 +76,11 @@ def _tables(source: Any, choose: Chooser, keys: frozenset[str]) -> Iterable[pl.D
         reader = source if isinstance(source, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(source)
         columns = choose(reader.schema.names)
         # A stream, too, may be fed by a generator that refills its buffers.
-        return (_copied(frame) for batch in reader for frame in arrow_frames([batch], columns))
+        return (copied(frame) for batch in reader for frame in arrow_frames([batch], columns))
     return None
 
 
-def _copied(frame: pl.DataFrame) -> pl.DataFrame:
+def copied(frame: pl.DataFrame) -> pl.DataFrame:
     """Polars has no deep copy, but joining two chunks makes one, except of the bytes of long texts."""
     joined = pl.concat([frame, frame.head(1)], rechunk=True).head(frame.height)
     for i, kind in enumerate(joined.dtypes):

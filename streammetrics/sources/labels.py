@@ -6,14 +6,14 @@ table if the labels fit the memory budget, and else a partition at a time, from 
 
 import itertools
 import threading
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
 from streammetrics.errors import InputError, OptionError, counted
-from streammetrics.kernels.compiling import Ints, Ints2, kernel
+from streammetrics.kernels.compiling import Ints
 from streammetrics.keys.finding import Finder
 from streammetrics.keys.values import canonical, is_text
 from streammetrics.options import Reading
@@ -24,6 +24,7 @@ from streammetrics.sources.join.keyed import Cursor, Keyed, Standing
 from streammetrics.sources.join.lookup import LabelColumns, finder_of
 from streammetrics.sources.join.sides import LabelError, Reader, Sides, can_be_read_twice, shown_key
 from streammetrics.sources.join.spill import PARTITIONS, Spill
+from streammetrics.sources.join.streaming import Merge, Pairing, in_step
 from streammetrics.sources.rows import Preparation
 
 __all__ = ["Join", "LabelError", "Matches"]
@@ -80,11 +81,12 @@ class Join:
         return ([batch] for piece in pieces for batch in piece) if self._observe else pieces
 
     def _by_position(self, predictions: Cursor, labels: Cursor) -> Iterator[Piece]:
-        for own, theirs in _in_step(predictions, labels):
-            yield [self._paired(own, theirs)]
+        paired = 0
+        for own, theirs in in_step(predictions, labels):
+            paired += len(own)
+            yield self._paired(Pairing(own, theirs))
         more_predictions, more_labels = sum(map(len, predictions)), sum(map(len, labels))
         if more_predictions or more_labels:
-            paired = self.matches.predictions
             raise InputError(
                 f"There are {counted(paired + more_predictions, 'prediction')} and "
                 f"{counted(paired + more_labels, 'label')}, but `positional` needs as many of each. "
@@ -98,38 +100,23 @@ class Join:
         if labels.available():
             self.matches.label_key = shown_key(labels.peek(1), 0, self._sides.label_keys)
         # The rest of the budget is for the batches that threads are working on.
-        kept = self._label_spill(3 * memory_budget() // 4, thread_count(self._reading.threads), depth=0)
-        forgotten = 0
-        if self._reading.duplicate_labels == "error":  # otherwise a label in step may yet lose to another
-            forgotten = yield from self._streamed(predictions, labels, kept)
-        if kept.held or kept.on_disk or predictions.available() or labels.available():
-            remembered = self._sides.remembered(self._remembers)
-            for keyed in itertools.chain(self._read_again(forgotten), labels, remembered):
+        kept = self._label_spill(memory_budget() // 2, self._sides.threads, depth=0)
+        aside = Spill(len(self._reading.on), kept.room // 2, kept.threads, depth=0)
+        merge = Merge(predictions, labels, aside)
+        if self._reading.duplicate_labels == "error":  # otherwise a label in its turn may yet lose to another
+            if can_be_read_twice(self._reading.labels) and not self._observe:
+                yield from map(self._paired, merge.pairings())
+            for own, theirs in in_step(predictions, labels):
+                kept.add(replace(theirs, standing=Standing.MET))  # to find repeats, and for later predictions
+                yield self._paired(Pairing(own, theirs))
+        if merge.finished:
+            self._count(unused_labels=merge.unused_labels)
+        else:
+            passed = merge.passed_labels(Cursor(self._sides.labels(again=True)))
+            for keyed in itertools.chain(passed, labels, self._sides.remembered(self._remembers)):
                 kept.add(keyed)
-            yield from self._looked_up(predictions, kept)
+            yield from self._looked_up(itertools.chain(aside, predictions), kept)
         self._count(unused_labels=sum(self._sides.keyless))
-
-    def _streamed(self, predictions: Cursor, labels: Cursor, kept: Spill) -> Generator[Piece, None, int]:
-        """Returns how many of the first labels it did not keep. While keys rise, none of them can be a repeat."""
-        forgetting, forgotten = can_be_read_twice(self._reading.labels), 0
-        last: list[int] = []
-        for own, theirs in _in_step(predictions, labels):
-            values = theirs.identities.values
-            forgetting = forgetting and last < values[:, 0].tolist() and _rises(values)
-            if forgetting:
-                forgotten, last = forgotten + len(theirs), values[:, -1].tolist()
-            else:
-                kept.add(replace(theirs, standing=Standing.MET))
-            yield [self._paired(own, theirs)]
-        return forgotten
-
-    def _read_again(self, count: int) -> Iterator[Keyed]:
-        labels = self._sides.labels(again=True)
-        while count:
-            if (keyed := next(labels, None)) is None:
-                raise LabelError("The labels changed while they were being read. Try again.")
-            yield replace(keyed.between(0, min(count, len(keyed))), standing=Standing.MET)
-            count -= min(count, len(keyed))
 
     def _looked_up(self, predictions: Iterable[Keyed], labels: Spill) -> Iterator[Piece]:
         if not labels.on_disk:
@@ -145,7 +132,7 @@ class Join:
 
     def _partition(self, predictions: Spill, labels: Spill, number: int) -> Iterator[Batch]:
         """A join of its own, on one thread and in that thread's share of the memory."""
-        kept = self._label_spill(labels.room // labels.threads, 1, labels.depth + 1)
+        kept = self._label_spill(labels.room // thread_count(self._reading.threads), 1, labels.depth + 1)
         for keyed in labels.read(number):
             kept.add(keyed)
         for piece in self._looked_up(predictions.read(number), kept):
@@ -168,9 +155,17 @@ class Join:
         users.leave()
         yield self._joined(predictions, labels.at(rows), labels.untyped, rows >= 0)
 
-    def _paired(self, predictions: Keyed, labels: Keyed) -> Batch:
-        columns = [labels.batch.frame.get_column(name) for name in (*self._sides.truths, *self._sides.borrowed)]
-        return self._joined(predictions, columns, labels.batch.untyped, np.ones(len(labels), dtype=bool))
+    def _paired(self, pairing: Pairing) -> Iterator[Batch]:
+        (predictions, labels, rows), names = pairing, [*self._sides.truths, *self._sides.borrowed]
+        if labels is None:
+            columns = [pl.repeat(None, len(predictions), eager=True).alias(name) for name in names]
+        else:
+            columns = [labels.batch.frame.get_column(name) for name in names]
+        if rows is not None:
+            predictions, columns = predictions.filter(rows >= 0), [column.gather(rows[rows >= 0]) for column in columns]
+        if len(predictions):
+            untyped = labels.batch.untyped if labels else {}
+            yield self._joined(predictions, columns, untyped, np.full(len(predictions), labels is not None))
 
     def _joined(
         self, predictions: Keyed, labels: list[pl.Series], untyped: Mapping[str, bool], found: np.ndarray
@@ -212,33 +207,6 @@ class _Users:
             self._count -= 1
             if not self._count:
                 self._when_done()
-
-
-def _in_step(predictions: Cursor, labels: Cursor) -> Iterator[tuple[Keyed, Keyed]]:
-    """Equal numbers of rows from both sides, for as long as their keys agree."""
-    while rows := min(predictions.available(), labels.available()):
-        own, theirs = predictions.peek(rows), labels.peek(rows)
-        if not own.identities.same_as(theirs.identities):
-            return
-        predictions.advance(rows)
-        labels.advance(rows)
-        yield own, theirs
-
-
-@kernel
-def _rises(values: Ints2) -> bool:
-    """Whether each key is greater than the one before, judged by the first column in which they differ."""
-    falls = 0
-    if len(values) == 1:  # vectorises
-        for row in range(values.shape[1] - 1):
-            falls += values[0, row] >= values[0, row + 1]
-        return falls == 0
-    for row in range(values.shape[1] - 1):
-        column = 0
-        while column < len(values) - 1 and values[column, row] == values[column, row + 1]:
-            column += 1
-        falls += values[column, row] >= values[column, row + 1]
-    return falls == 0
 
 
 def _refuse_without_order(reading: Reading, monitored: bool) -> None:

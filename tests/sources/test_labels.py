@@ -1,3 +1,4 @@
+import collections
 import datetime as dt
 import random
 import tempfile
@@ -7,7 +8,7 @@ import polars as pl
 import pytest
 
 import streammetrics as sm
-from streammetrics.sources import labels
+from streammetrics.sources import batch, labels
 from streammetrics.sources.join import spill
 
 
@@ -184,10 +185,11 @@ def test_a_repeated_label_is_found_however_far_apart(score, refusal, write, ids,
 
 
 def test_rising_keys_need_no_disk(score, refusal, write, monkeypatch):
-    source, held = in_files(write, "p", IDS["rising"]), in_files(write, "y", IDS["rising"])
+    ids = IDS["rising"]
+    source, held = in_files(write, "p", np.repeat(ids[9:], 2)), in_files(write, "y", ids[ids % 500 != 30][:-20_000])
     monkeypatch.setattr(labels, "memory_budget", lambda: 1 << 20)
     monkeypatch.setattr(tempfile, "tempdir", "nowhere")
-    assert score(source, labels=held, on="id")["n"] == ROWS
+    assert score(source, labels=held, on="id")["n"] == 2 * (ROWS - 20_000 - ROWS // 500 - 9)
     assert "Point TMPDIR at a disk with room" in refusal(source, labels=held[::-1], on="id")
 
 
@@ -226,3 +228,23 @@ def test_positional_needs_equal_counts(predictions, truths, message):
 @pytest.mark.parametrize(("option", "value"), [("bad_rows", "skip"), ("duplicate_labels", "last")])
 def test_positional_is_refused_where_it_has_no_meaning(refusal, option, value):
     assert f"`{option}`" in refusal({"p": [1]}, labels={"y": [1]}, positional=True, **{option: value})
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_nearly_sorted_sides_agree_with_a_dictionary(score, monkeypatch, seed):
+    rng = random.Random(seed)
+    monkeypatch.setattr(batch, "BATCH_ROWS", rng.choice([2, 5, 9]))
+    keys = [(i, dt.date(2024, 1, day)) for i in range(-3, 9) for day in (1, 2, 3)]
+    labelled = [key for key in keys if rng.random() < 0.85]
+    predicted = [key for key in keys for _ in range(rng.choice([0, 1, 1, 1, 1, 2]))]
+    for side in (labelled, predicted):
+        if rng.random() < 0.4:
+            side.insert(rng.randrange(len(side)), side.pop(rng.randrange(len(side))))
+    held = pl.DataFrame(labelled, ["id", "day"], orient="row").with_row_index("y").with_columns(k="y")
+    source = pl.DataFrame(predicted, ["id", "day"], orient="row").with_columns(pl.col("day").cast(pl.String), p=0)
+    result = score(source, labels=held, on=["id", "day"], by="k")
+    expected = collections.Counter(labelled.index(key) if key in labelled else None for key in predicted)
+    assert {row["k"]: row["n"] + row["n_missing_true"] for row in result.to_dicts()} == expected
+    assert all(row["mae"] == row["k"] for row in result.to_dicts())
+    unused = len(set(labelled) - set(predicted))
+    assert [int(note.split()[0]) for note in result.notes if "had no prediction" in note] == [unused][:unused]

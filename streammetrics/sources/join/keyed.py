@@ -9,11 +9,13 @@ from enum import IntEnum
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from streammetrics.kernels.compiling import Ints
 from streammetrics.keys.identities import ALL_INTEGERS, Identities, identify
 from streammetrics.resources.threads import ordered_map
 from streammetrics.sources.batch import Batch, Piece
+from streammetrics.sources.frames import copied
 
 
 class Standing(IntEnum):
@@ -66,6 +68,16 @@ class Keyed:
         origin = batch.origin + start if isinstance(batch.origin, int) else positions
         part = replace(batch, frame=batch.frame.slice(start, end - start), origin=origin)
         return Keyed(part, self.identities.between(start, end), self.standing)
+
+    def filter(self, keep: NDArray[np.bool_]) -> Keyed:
+        """A copy that holds on to none of the other rows."""
+        if keep.all():
+            return self
+        rows = np.flatnonzero(keep)
+        batch, (values, kinds) = self.batch, self.identities
+        origin = rows + batch.origin if isinstance(batch.origin, int) else batch.positions()[rows]
+        batch = replace(batch, frame=copied(batch.frame[rows]), origin=origin)
+        return Keyed(batch, Identities(values.take(rows, axis=1), kinds[rows] if len(kinds) else kinds), self.standing)
 
 
 def read_ahead(

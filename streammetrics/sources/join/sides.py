@@ -24,6 +24,7 @@ from streammetrics.sources.rows import Preparation, label_column
 from streammetrics.sources.source import Source, as_paths
 
 Reader = Callable[[Request], Iterator[Piece]]
+_THREAD_BYTES = 256 << 20  # of the budget, for each thread that reads, builds or spills
 _MOST_AHEAD = 48 << 20  # bytes that a thread decodes before their turn
 
 
@@ -38,14 +39,14 @@ class Sides:
         self.borrowed: list[str] = []  # columns that the predictions lack; known once their first batch is read
         self.keyless: list[int] = []  # for each batch of labels, how many nothing can match
         self._preparation, self._wanted, self._read_labels = preparation, preparation.request, read_labels
-        self._threads = thread_count(reading.threads)
-        self._ahead = min(_MOST_AHEAD, memory_budget() // (16 * self._threads)) if self._threads > 1 else 0
+        self.threads = min(thread_count(reading.threads), max(2, memory_budget() // _THREAD_BYTES))
+        self._ahead = min(_MOST_AHEAD, memory_budget() // (32 * self.threads)) if self.threads > 1 else 0
 
     def predictions(self, read: Reader) -> Iterator[Keyed]:
         keys, wanted = self.own_keys, self._wanted
         optional = frozenset(wanted.columns) - {*keys, *self._preparation.predictions}
         request = replace(self._request(keys, wanted.columns), optional=optional)
-        batches = read_ahead(read(request), self._prediction_batch, self._threads, self._ahead)
+        batches = read_ahead(read(request), self._prediction_batch, self.threads, self._ahead)
         for number, keyed in enumerate(batches):
             if not number:
                 self.borrowed = [name for name in wanted.columns if name not in keyed.batch.frame.columns]
@@ -65,7 +66,7 @@ class Sides:
         keyless = [] if again else self.keyless
         try:
             pieces = self._read_labels(request)
-            yield from read_ahead(pieces, lambda batch: self._label_batch(batch, keyless), self._threads, self._ahead)
+            yield from read_ahead(pieces, lambda batch: self._label_batch(batch, keyless), self.threads, self._ahead)
         except InputError as error:
             raise LabelError(str(error), error.place) from None
 

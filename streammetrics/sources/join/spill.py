@@ -53,7 +53,7 @@ class Spill:
         self.room, self.threads, self.depth = room, threads, depth
         self._key_count, self._distinct = key_count, distinct
         self._held_bytes = 0
-        self._run_bytes = min(_LARGEST_RUN, room // (2 * threads))
+        self._run_bytes = min(_LARGEST_RUN, room // (threads + 2))
         self._runs: list[_Run] = []
         self._file: IO[bytes] | None = None
         self._lock = threading.Lock()
@@ -83,6 +83,12 @@ class Spill:
                     "Point TMPDIR at a disk with room."
                 ) from None
             self._runs.append(_Run(shell, standing, offsets))
+
+    def __iter__(self) -> Iterator[Keyed]:
+        """All the rows, in no particular order."""
+        yield from self.held
+        for number in range(PARTITIONS):
+            yield from self.read(number)
 
     def read(self, number: int) -> Iterator[Keyed]:
         """A partition's rows, in the order in which they were added."""
