@@ -37,19 +37,15 @@ Operation = Callable[..., pl.Expr]
 _BY_ZERO = "It divides by zero. Write NULLIF(divisor, 0) to make such rows null."
 
 
-def _floating(expr: pl.Expr, kind: pl.DataType = DOUBLE) -> Value:
-    return Value(expr.fill_nan(None), kind)
-
-
 def _by_numpy(ufunc: np.ufunc, *operands: Value) -> Value:
-    """Where Polars is off in the last digit: it divides by multiplying, and takes remainders by dividing."""
+    """Where Polars is off in the last digit, as when it divides by a constant by multiplying."""
     kind = operands[0].kind
 
     def apply(columns: Sequence[pl.Series]) -> pl.Series:
         with np.errstate(all="ignore"):
             return pl.Series(ufunc(*(column.fill_null(np.nan).to_numpy() for column in columns)))
 
-    return _floating(pl.map_batches([value.expr for value in operands], apply, kind, is_elementwise=True), kind)
+    return Value(pl.map_batches([value.expr for value in operands], apply, kind, is_elementwise=True), kind)
 
 
 def _numbers(*values: Value) -> list[Value]:
@@ -68,18 +64,17 @@ def _combine(operation: Operation, left: Value, right: Value) -> Value:
         if scale > DECIMAL_DIGITS:
             raise RefusalError("The product has too many decimal places. CAST a factor AS DOUBLE.")
         kind = pl.Decimal(DECIMAL_DIGITS, scale)
-    result = operation(convert(left, kind).expr, convert(right, kind).expr)
-    return _floating(result, kind) if kind.is_float() else Value(result, kind)
+    return Value(operation(convert(left, kind).expr, convert(right, kind).expr), kind)
 
 
 def _whole(operation: Operation, left: Value, right: Value) -> Value:
     """In a type that holds any result, or else checked."""
-    sizes = [abs(v.constant or 0) if v.is_constant else range_of(v.kind).stop for v in (left, right)]
+    sizes = [left.magnitude(), right.magnitude()]
     largest = math.prod(sizes) if operation is operator.mul else sum(sizes)
     kind = next((kind for kind in (SMALL, WHOLE) if max(largest, *sizes) in range_of(kind)), HUGE)
     result = operation(left.expr.cast(kind), right.expr.cast(kind))
     if largest in range_of(HUGE):
-        return Value(result, kind)
+        return Value(result, kind, largest=largest)
     estimate = operation(left.expr.cast(DOUBLE), right.expr.cast(DOUBLE))
     return checked(result, kind, estimate.abs() > 1e38, "A whole number overflows. CAST an operand AS DOUBLE.")
 
@@ -92,11 +87,11 @@ def _terms(left: Value, right: Value) -> list[Value]:
     for i, (value, partner) in enumerate([(left, terms[1]), (right, terms[0])]):
         if not value.reread or terms[i].kind.is_temporal() or terms[i].kind == NOTHING:
             continue
-        beside_time = partner.is_time and (terms[i].kind == TEXT or value.is_time_column)
-        if partner.kind == DURATION or beside_time or (terms[i].kind == TEXT and not value.is_untyped):
-            terms[i] = meet(value, Need.TIME)
-        else:
-            terms[i] = meet(value, Need.NUMBER)
+        is_word = terms[i].kind == TEXT
+        beside_time = partner.is_time and (is_word or value.is_time_column)
+        both_stored_as_text = is_word and not value.is_untyped and partner.kind == TEXT
+        is_time = partner.kind == DURATION or beside_time or both_stored_as_text
+        terms[i] = meet(value, Need.TIME if is_time else Need.NUMBER)
     return terms
 
 
@@ -109,7 +104,7 @@ def _sum(operation: Operation, on_times: Callable[[Value, Value], Value], left: 
     return _combine(operation, left, right)
 
 
-function("+")(functools.partial(_sum, operator.add, durations.add))
+function("+, date_add")(functools.partial(_sum, operator.add, durations.add))
 function("-")(functools.partial(_sum, operator.sub, durations.subtract))
 
 
@@ -134,7 +129,10 @@ def divide(left: Value, right: Value) -> Value:
         raise RefusalError("A duration cannot be divided. Take its seconds first, as in EPOCH(b - a) / 3600.")
     numbers = [meet(value, Need.FLOAT if value.is_untyped else Need.NUMBER) for value in (left, right)]
     kind = SINGLE if common_kind(numbers) == SINGLE else DOUBLE
-    return _by_numpy(np.divide, *(convert(number, kind) for number in numbers))
+    dividend, divisor = (convert(number, kind) for number in numbers)
+    if divisor.expr.meta.root_names():  # it varies
+        return Value(dividend.expr / divisor.expr, kind)
+    return _by_numpy(np.divide, dividend, divisor)
 
 
 @function("//", Need.NUMBER)
@@ -150,9 +148,23 @@ def modulo(left: Value, right: Value) -> Value:
     left, right = _numbers(left, right)
     if left.kind.is_float():
         return _by_numpy(np.fmod, left, right)
-    size = left.expr.abs() % right.expr.abs() if left.kind.is_decimal() else None
-    rest = remainder(left.expr, right.expr) if size is None else pl.when(left.expr < 0).then(-size).otherwise(size)
+    if left.kind.is_integer():
+        rest = remainder(left.expr, right.expr)
+    else:
+        size = left.expr.abs() % right.expr.abs()
+        rest = pl.when(left.expr < 0).then(-size).otherwise(size)
     return checked(rest, left.kind, right.expr == 0, _BY_ZERO)
+
+
+def _bitwise(operation: Operation, left: Value, right: Value) -> Value:
+    if BOOLEAN in (left.kind, right.kind):
+        raise RefusalError("In SQL, & and | work on the bits of whole numbers. Write AND and OR.")
+    left, right = _numbers(meet(left, Need.INTEGER), meet(right, Need.INTEGER))
+    return Value(operation(left.expr, right.expr), left.kind)
+
+
+function("&")(functools.partial(_bitwise, operator.and_))
+function("|")(functools.partial(_bitwise, operator.or_))
 
 
 @function("abs", Need.NUMBER)
@@ -160,7 +172,7 @@ def absolute(value: Value) -> Value:
     if not value.kind.is_integer():
         return Value(value.expr.abs(), value.kind)
     opposite = negate(value)
-    return Value(pl.max_horizontal(value.expr.cast(opposite.kind), opposite.expr), opposite.kind)
+    return Value(value.expr.cast(opposite.kind).abs(), opposite.kind, largest=opposite.largest)
 
 
 @function("sign", Need.FLOAT)
@@ -216,7 +228,7 @@ function("ceil, ceiling", Need.NUMBER)(functools.partial(_to_whole, pl.Expr.ceil
 
 
 def _enter_real(names: str, operation: Operation) -> None:
-    function(names, Need.FLOAT)(lambda value: _floating(operation(value.expr)))
+    function(names, Need.FLOAT)(lambda value: Value(operation(value.expr), DOUBLE))
 
 
 for _name in ("sqrt", "cbrt", "exp", "sin", "cos", "tan", "cot", "sinh", "cosh", "tanh", "degrees", "radians"):

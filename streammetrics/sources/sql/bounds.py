@@ -39,7 +39,7 @@ class Judge:
 
     def may_be(self, wanted: bool, node: Node, known: Known) -> bool:
         """Whether a condition may be true, or may be false, rather than null."""
-        names = dict.fromkeys(columns_in(node))
+        names = columns_in(node)
         cells = tuple((name, cell) for name in names if name in known and not isinstance(cell := known[name], Bounds))
         if len(cells) == len(names):
             return self._evaluate(node, Need.BOOLEAN, cells) in (wanted, VARIES)
@@ -50,8 +50,9 @@ class Judge:
                 enough = all if wanted == (name == "AND") else any
                 return enough(self.may_be(wanted, condition, known) for condition in conditions)
             case Call("IS NULL", (Column(name),)) if isinstance(bounds := known.get(name), Bounds):
-                may_be_nan = isinstance(bounds.low, float)
-                return bounds.has_nulls or may_be_nan or bounds.low is None if wanted else bounds[:2] != (None, None)
+                all_null = bounds.low is None
+                may_be_null = all_null or bounds.has_nulls or isinstance(bounds.low, float)  # NaN is not counted
+                return may_be_null if wanted else not all_null
             case Column(name) if isinstance(bounds := known.get(name), Bounds) and isinstance(bounds.low, bool):
                 return wanted in (bounds.low, bounds.high)
             case Call(name, (Column(column), *others)) if name in (*_MIRRORED, "IN", "BETWEEN"):
@@ -62,7 +63,7 @@ class Judge:
 
     def _may_compare(self, wanted: bool, name: str, column: str, others: Sequence[Node], known: Known) -> bool:
         bounds = known.get(column)
-        if not isinstance(bounds, Bounds) or any(next(columns_in(other), None) is not None for other in others):
+        if not isinstance(bounds, Bounds) or any(columns_in(other) for other in others):
             return True
         if bounds[:2] == (None, None):
             return False

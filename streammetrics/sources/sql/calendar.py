@@ -53,7 +53,7 @@ _PARTS: dict[str, Callable[[pl.Expr], pl.Expr]] = {
 _SYNONYMS = {"dayofmonth": "day", "weekday": "dayofweek", "weekofyear": "week"}
 _PART_NAMES = {**{name: name for name in (*_PARTS, "epoch")}, **UNITS, **_SYNONYMS}
 _PART_NAMES |= {"dow": "dayofweek", "doy": "dayofyear"}
-_CALENDAR_STEPS = {"day": "1d", "week": "1w", "month": "1mo", "quarter": "1q", "year": "1y"}
+_WALL_STEPS = {"hour": "1h", "day": "1d", "week": "1w", "month": "1mo", "quarter": "1q", "year": "1y"}
 
 # The codes that DuckDB and Polars share, and those that Polars spells another way.
 _READ_CODES = {code: f"%{code}" for code in "YmdHMSbB%"}
@@ -116,8 +116,8 @@ def _duration_part(part: str, length: Value) -> Value:
 def date_trunc(name: Value, time: Value) -> Value:
     unit = _named(name, {name: unit for name, unit in UNITS.items() if unit != "decade"})
     wall, kind = wall_clock(time), time.kind if time.zone else TIMESTAMP
-    if unit in _CALENDAR_STEPS:
-        start = wall.dt.truncate(_CALENDAR_STEPS[unit])
+    if unit in _WALL_STEPS:
+        start = wall.dt.truncate(_WALL_STEPS[unit])
         return Value(localize(start, time.zone) if time.zone else start, kind)
     return Value(time.expr.cast(kind) - (wall.to_physical() % MICROSECONDS[unit]).cast(DURATION), kind)
 
@@ -213,4 +213,5 @@ def strptime(text: Value, form: Value) -> Value:
 
 def _read(text: pl.Expr, form: str, kind: pl.Date | pl.Datetime, problem: str) -> Value:
     time = text.str.strptime(kind, form, strict=False)
+    time = pl.when(time.dt.year().is_between(1, 9999)).then(time)
     return checked(time, kind, text.is_not_null() & time.is_null(), problem)

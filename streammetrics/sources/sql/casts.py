@@ -55,11 +55,11 @@ _KINDS: dict[str, pl.DataType] = {
     "INTERVAL": DURATION,
 }
 # Text that DuckDB may read although Polars does not, so that TRY_CAST cannot call it null.
-_MAY_BE_NUMBER = r"(?i)^\s*[+-]?(0[xb]|[\d.]+_\d|[\d.]+e[+-]?\s*$)"
+_MAY_BE_NUMBER = r"(?i)^\s*[+-]?(0[xb]|[\d.]+_\d|[\d.]+e[+-]?\d*\s*$|\d{20})"
 _MAY_BE_TIME = r"(?i)^\s*-?(\d+[-/\\ ]\d|inf|epoch)"
 
 
-def _cast(forgiving: bool, value: Value, name: Value, *sizes: Value) -> Value:
+def _cast(forgiving: bool, value: Value, name: Value, *sizes: Value, tz: str | None = None) -> Value:
     kind = _kind_named(name.constant, [size.constant for size in sizes])
     if kind == TEXT:
         return as_text(value)
@@ -69,6 +69,8 @@ def _cast(forgiving: bool, value: Value, name: Value, *sizes: Value) -> Value:
             return NULL
         if isinstance(source.constant, str) and (written := _written(source.constant, kind, forgiving)):
             source = written
+        if kind == INSTANT and tz and source.is_time:
+            return convert(source, pl.Datetime("us", tz))
         result, unclear = _to_time(source, kind), _MAY_BE_TIME
     else:
         source = own(value)
@@ -81,8 +83,7 @@ def _cast(forgiving: bool, value: Value, name: Value, *sizes: Value) -> Value:
     if forgiving:
         failed &= source.expr.str.contains(unclear)
     problem = f"A value cannot be cast to {name.constant}." + ("" if forgiving else " TRY_CAST would make it null.")
-    expr = result.expr.fill_nan(None) if kind.is_float() else result.expr
-    return replace(result, expr=expr, faults=(Fault(failed, problem),))
+    return replace(result, faults=(Fault(failed, problem),))
 
 
 function("CAST")(functools.partial(_cast, False))
@@ -121,8 +122,7 @@ def _to_number(value: Value, kind: pl.DataType) -> pl.Expr:
             pl.when(nearest.is_finite() | value.expr.is_infinite()).then(nearest) if value.kind == DOUBLE else nearest
         )
     if value.kind.is_float() and kind.is_integer():
-        fits = value.expr >= 0 if kind.is_unsigned_integer() else pl.lit(True)
-        return pl.when(fits).then(value.expr.round(0, mode="half_to_even").cast(kind, strict=False))
+        return value.expr.round(0, mode="half_to_even").cast(kind, strict=False)
     places = literal(Value(value.expr, kind).scale)
     return rounded(convert(value, DOUBLE) if value.kind == SINGLE else value, places).expr.cast(kind, strict=False)
 

@@ -131,7 +131,8 @@ def _typed(values: Sequence[Value], ranked: bool) -> list[Value]:
         return list(values)
     others = [value for value in values if not value.is_untyped and value.kind != NOTHING]
     need = _need_beside(others, ranked) or _need_among([own(v) for v in values if v.is_untyped], others, ranked)
-    if need == Need.TEXT and not all(isinstance(other.constant, str) for other in others or [values[0]]):
+    beside_quoted_text = any(isinstance(other.constant, str) for other in others)  # then NA is what it spells
+    if need == Need.TEXT and not beside_quoted_text:
         return [_text_unless_missing(value) if value.is_untyped else value for value in values]
     return [value.reread(need) if value.is_untyped and value.reread else value for value in values]
 

@@ -54,12 +54,13 @@ class Spelling(IntEnum):
 
 
 _DATE = r"(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?[ -][A-Za-z]{3,9}[ -]\d{4})"
+_CLOCK = r"[ T][0-9][0-9:., ]*([AaPp][Mm] ?)?"
 _DURATION = r"^(?:(?<days>-?\d+) days?,? ?)?(?:(?<sign>[+-]?)(?<hour>\d+):(?<minute>\d\d)(?::(?<second>[\d.]+))?)?$"
 _MISSING = f"(?i)^({'|'.join(map(pl.escape_regex, MISSING))})$"
 _PATTERNS = {
     Spelling.DATE: rf"^\s*{_DATE}\s*$",
-    Spelling.INSTANT: rf"^\s*{_DATE}[ T]\d.*(Z|UTC|GMT|[+-]\d\d(:?\d\d)?)\s*$",
-    Spelling.TIMESTAMP: rf"^\s*{_DATE}[ T]\d",
+    Spelling.TIMESTAMP: rf"^\s*{_DATE}{_CLOCK}\s*$",
+    Spelling.INSTANT: rf"^\s*{_DATE}{_CLOCK}(Z|UTC|GMT|[+-]\d\d(:?\d\d)?)\s*$",
     Spelling.MISSING: _MISSING,
     Spelling.BOOLEAN: "(?i)^(true|false)$",
     Spelling.DURATION: _DURATION,
@@ -86,6 +87,7 @@ class Stored(NamedTuple):
     kind: pl.DataType
     untyped: bool
     spelling: Spelling | None = None
+    largest: int | None = None  # a bound on whole numbers, which lets their arithmetic stay in 64 bits
 
 
 class Reading(NamedTuple):
@@ -112,12 +114,14 @@ class Columns:
             if need == Need.OWN and column.spelling == Spelling.PADDED:  # a code, which can be ranked as a number
                 return Value(value.expr, TEXT, reread=reread)
             wanted = self._kind_for(column, need)
-            return NULL if wanted == NOTHING else reread(Need.TEXT) if wanted == TEXT else reading(wanted)
+            if wanted == TEXT:
+                return reread(Need.TEXT)
+            return NULL if wanted == NOTHING else reading(wanted)
 
         if kind == NOTHING:
             return NULL
         if not is_text(kind):
-            value = reading(self._working_kind(kind))
+            value = replace(reading(self._working_kind(kind)), largest=column.largest)
             if kind.is_numeric() and self.time_formats.get(name):
                 value = replace(value, reread=reread, is_time_column=True)
             return value
@@ -168,7 +172,7 @@ class Columns:
             if kind == DURATION:
                 return _durations(batch, name)
             if kind.is_integer():
-                return column.cast(TEXT).str.strip_chars().cast(kind)
+                return (column.cast(TEXT).str.strip_chars() if kind == HUGE else column.cast(TEXT)).cast(kind)
             column = nan_to_null(number_column(batch, name, booleans=kind == BOOLEAN))
         return nan_to_null(column if column.dtype == kind else column.cast(kind))
 
@@ -183,6 +187,7 @@ class Columns:
 def spellings(batch: Batch, name: str) -> NDArray[np.uint8]:
     """Of each cell. Every test looks only at the cells that those before it left."""
     text = batch.frame.get_column(name).cast(TEXT)
+    decimal_comma = batch.untyped.get(name, False)
     found = np.full(len(text), Spelling.MISSING, np.uint8)
     rows, text = text.is_not_null().arg_true(), text.drop_nulls()
 
@@ -192,13 +197,16 @@ def spellings(batch: Batch, name: str) -> NDArray[np.uint8]:
             found[rows.filter(matches).to_numpy()] = spelling
             rows, text = rows.filter(~matches), text.filter(~matches)
 
-    if text.head(1).str.contains(_DATE).any():  # a failed number is slow, so times go first where they are likely
-        for spelling in (Spelling.DATE, Spelling.INSTANT, Spelling.TIMESTAMP):
+    for spelling in (Spelling.DATE, Spelling.TIMESTAMP, Spelling.INSTANT):  # most cells are like the first
+        if text.head(1).str.contains(_PATTERNS[spelling]).any():
             claim(spelling, text.str.contains(_PATTERNS[spelling]))
-    claim(Spelling.PADDED, text.str.contains(r"^0\d{1,37}$"))
-    claim(Spelling.WHOLE, text.cast(WHOLE, strict=False).is_not_null())
-    claim(Spelling.HUGE, text.str.contains(r"^\s*[+-]?\d{1,38}\s*$"))
-    claim(Spelling.FLOAT, parse_numbers(text, batch.untyped.get(name, False))[0].is_not_nan().fill_null(False))
+    if text.head(1).str.contains(".", literal=True).any() and not decimal_comma:
+        claim(Spelling.FLOAT, text.str.contains(".", literal=True) & text.cast(DOUBLE, strict=False).is_not_null())
+    whole = text.cast(WHOLE, strict=False).is_not_null()
+    claim(Spelling.WHOLE, whole & ~(text.str.starts_with("0") & (text != "0")))
+    claim(Spelling.PADDED, text.str.contains("^0[0-9]{1,37}$"))
+    claim(Spelling.HUGE, text.str.contains(r"^\s*[+-]?[0-9]{1,38}\s*$"))
+    claim(Spelling.FLOAT, parse_numbers(text, decimal_comma)[0].is_not_nan().fill_null(False))
     for spelling, pattern in _PATTERNS.items():
         claim(spelling, text.str.contains(pattern))
     found[rows.to_numpy()] = Spelling.TEXT

@@ -8,7 +8,7 @@ import polars as pl
 
 from streammetrics.sources.sql import arithmetic, calendar, casts, durations, logic, patterns, strings  # noqa: F401
 from streammetrics.sources.sql.coercion import convert, meet
-from streammetrics.sources.sql.columns import Columns, Reading, Stored
+from streammetrics.sources.sql.columns import Columns, Reading, Stored, nan_to_null
 from streammetrics.sources.sql.tree import Call, Column, Literal, Node, RefusalError
 from streammetrics.sources.sql.values import BOOLEAN, FUNCTIONS, NOTHING, NULL, Fault, Need, Value, literal
 
@@ -41,8 +41,10 @@ class Program:
 
     def _call(self, call: Call) -> Value:
         build, needs, reaches = FUNCTIONS[call.name]
+        signature = inspect.signature(build)
+        settings = {"tz": self._columns.tz} if "tz" in signature.parameters else {}
         try:
-            inspect.signature(build).bind(*call.arguments)
+            signature.bind(*call.arguments)
         except TypeError:
             raise RefusalError(f"{call.name.upper()} has the wrong number of arguments.") from None
         given = [self._compile(argument) for argument in call.arguments]
@@ -50,7 +52,7 @@ class Program:
             replace(meet(self._computed_once(value), needs[min(i, len(needs) - 1)]), faults=())
             for i, value in enumerate(given)
         ]
-        result = build(*arguments)
+        result = build(*arguments, **settings)
 
         inherited = [value.faults for value in given]
         if reaches and any(inherited):
@@ -65,7 +67,7 @@ class Program:
         return replace(result, faults=faults)
 
     def _computed_once(self, value: Value) -> Value:
-        """A function may name its argument many times, and nested ones would multiply the work."""
+        """A function may name its argument many times, and nested ones would multiply the work. NaN ends here too."""
         if value.is_constant or value.reread or value.kind in (BOOLEAN, NOTHING) or value.expr.meta.is_column():
             return value
         return replace(value, expr=self._step(value.expr), days=None if value.days is None else self._step(value.days))
@@ -86,5 +88,5 @@ def _lost_its_type(arguments: Sequence[Value], needs: Sequence[Need]) -> bool:
 
 
 def _folded(value: Value) -> Value:
-    constant = pl.select(value.expr).item()
+    constant = nan_to_null(pl.select(value.expr).to_series()).item()
     return replace(literal(constant, value.kind), months=value.months, days=value.days)

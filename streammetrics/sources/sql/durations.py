@@ -74,13 +74,9 @@ def multiply(length: Value, factor: Value) -> Value:
     )
 
 
-@function("date_add")
-def add_interval(time: Value, length: Value) -> Value:
-    time, length = meet(time, Need.TIME), meet(length, Need.DURATION)
-    return literal(None) if time.constant is None else add(time, length)
-
-
 def add(left: Value, right: Value) -> Value:
+    if isinstance(left.constant, str) and right.kind == DURATION:
+        left = meet(left, Need.TIME)
     if right.is_time and not left.is_time:
         left, right = right, left
     if left.kind == DATE and right.kind.is_integer():
@@ -138,9 +134,9 @@ def _shift(time: Value, length: Value) -> Value:
         return start + days.cast(DURATION) if length.days is None else _days_later(start, days, zone)
 
     moved = add_days(add_months(time.expr)) + clock.cast(DURATION)
-    if zone and length.days is not None:  # to go back, DuckDB takes the same steps in reverse
+    if zone and length.days is not None:  # to go back, DuckDB moves the clock first
         backward = (days < 0) | (clock < 0) | (False if months is None else months < 0)
-        moved = pl.when(backward).then(add_months(add_days(time.expr + clock.cast(DURATION)))).otherwise(moved)
+        moved = pl.when(backward).then(add_days(add_months(time.expr + clock.cast(DURATION)))).otherwise(moved)
     return within_calendar(moved, time.kind, day)
 
 

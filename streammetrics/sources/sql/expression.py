@@ -15,10 +15,13 @@ from streammetrics.sources.batch import Batch
 from streammetrics.sources.sql.bounds import Cells, Judge, Known
 from streammetrics.sources.sql.columns import Columns, Spelling, SpellingNeededError, Stored, nan_to_null, spellings
 from streammetrics.sources.sql.compiler import FUNCTIONS, Program
-from streammetrics.sources.sql.tree import Column, Node, RefusalError, columns_in
+from streammetrics.sources.sql.tree import Call, Column, Node, RefusalError, columns_in, walk
 from streammetrics.sources.sql.values import DOUBLE, HUGE, NOTHING, TEXT, TIMESTAMP, VARIES, WHOLE, Need
 
 Schema = tuple[Stored, ...]
+
+_WIDENING = {"+", "-", "*", "//", "abs", "NEGATE"}
+_MODEST = 2**31
 
 
 class Outcome(NamedTuple):
@@ -47,9 +50,11 @@ class Expression:
         self._judge = Judge(self._columns, self._value_for)
         try:
             self._tree = parse(sql, FUNCTIONS, renames)
-            self.columns = tuple(dict.fromkeys(columns_in(self._tree)))
+            self.columns = tuple(columns_in(self._tree))
+            self._computes = any(isinstance(part, Call) and part.name in _WIDENING for part in walk(self._tree))
             # A null suits every use, so whatever is refused here would be for any data.
-            self._program(self._tree, Need.ANY, tuple(Stored(name, NOTHING, False) for name in self.columns))
+            need = Need.BOOLEAN if option == "where" else Need.ANY
+            self._program(self._tree, need, tuple(Stored(name, NOTHING, False) for name in self.columns))
         except RefusalError as error:
             raise OptionError(f"{self._label} is refused. {error}") from None
         except pl.exceptions.PolarsError as error:
@@ -74,7 +79,7 @@ class Expression:
 
     def keeps(self, batch: Batch) -> pl.Series:
         """As a filter: true or false for each row."""
-        keep = self._run(self._tree, Need.BOOLEAN, batch, _schema(batch, self.columns)).values
+        keep = self._run(self._tree, Need.BOOLEAN, batch, self._schema(batch, self.columns)).values
         return keep.fill_null(False) if keep.has_nulls() else keep
 
     def may_keep(self, bounds: Known) -> bool:
@@ -84,7 +89,15 @@ class Expression:
     def _outcome(self, batch: Batch, exact: bool) -> Outcome:
         if self.copies:
             return Outcome(nan_to_null(batch.frame.get_column(self.copies)), batch.untyped.get(self.copies))
-        return self._run(self._tree, Need.ANY, batch, _schema(batch, self.columns), exact)
+        return self._run(self._tree, Need.ANY, batch, self._schema(batch, self.columns), exact)
+
+    def _schema(self, batch: Batch, names: Sequence[str]) -> Schema:
+        schema = []
+        for column in map(batch.frame.get_column, names):
+            untyped = column.name in batch.untyped and is_text(column.dtype)
+            modest = self._computes and column.dtype.is_integer() and _lies_within(column, _MODEST)
+            schema.append(Stored(column.name, column.dtype, untyped, largest=_MODEST if modest else None))
+        return tuple(schema)
 
     def _compile(self, tree: Node, need: Need, schema: Schema) -> Program | str:
         """Or the name of a column whose spelling matters."""
@@ -127,12 +140,14 @@ class Expression:
         frame = frame_of(columns, batch.frame.height)
         for step in program.steps:
             frame = frame.with_columns(step)
+            if (last := frame.to_series(-1)).dtype.is_float():
+                frame.replace_column(-1, nan_to_null(last))
         faults = {f"fault {i}": fault.rows for i, fault in enumerate(program.faults)}
         frame = frame.with_columns(result=program.result.expr, **faults)
         for name, fault in zip(faults, program.faults, strict=True):
             if len(rows := frame[name].arg_true()):
                 raise self._refusal(batch, rows[0], schema, fault.problem)
-        values = frame["result"]
+        values = nan_to_null(frame["result"])
         if program.result.is_untyped:
             return Outcome(values, any(batch.untyped.get(column.name) for column in schema))
         if values.dtype.is_decimal() and not any(column.kind.is_decimal() for column in schema):
@@ -155,18 +170,13 @@ class Expression:
         try:
             if not cells and isinstance(program := self._program(tree, need, ()), Program) and not program.faults:
                 return program.result.constant
-            return self._run(tree, need, batch, _schema(batch, frame.columns)).values.item()
+            return self._run(tree, need, batch, self._schema(batch, frame.columns)).values.item()
         except (StreamMetricsError, RefusalError):
             return VARIES
 
 
 def _shown(value: object) -> object:
     return value if isinstance(value, int | float | str | None) else str(value)
-
-
-def _schema(batch: Batch, names: Sequence[str]) -> Schema:
-    kinds = (batch.frame.get_column(name).dtype for name in names)
-    return tuple(Stored(n, kind, n in batch.untyped and is_text(kind)) for n, kind in zip(names, kinds, strict=True))
 
 
 def _in_one_type(pieces: Sequence[Outcome], exact: bool) -> Outcome:
@@ -190,8 +200,13 @@ def _in_one_type(pieces: Sequence[Outcome], exact: bool) -> Outcome:
     )
 
 
+def _lies_within(whole: pl.Series, largest: int) -> bool:
+    ends: list[Any] = [whole.min() or 0, whole.max() or 0]
+    return all(abs(end) <= largest for end in ends)
+
+
 def _fits_a_float(values: pl.Series) -> bool:
-    return values.dtype.is_float() or (values.dtype.is_integer() and values.is_between(-(2**53), 2**53).all())
+    return values.dtype.is_float() or (values.dtype.is_integer() and _lies_within(values, 2**53))
 
 
 def _as_cells(values: pl.Series) -> pl.Series:

@@ -30,7 +30,7 @@ from streammetrics.sources.sql.values import (
 )
 
 _EVERY_ROW = pl.lit(True)
-_EXACT_IN_A_FLOAT = 2**53
+_DIGITS_IN_A_FLOAT = 15
 
 
 def _test(values: Sequence[Value], holds: Callable[..., pl.Expr], ranked: bool) -> Value:
@@ -49,10 +49,17 @@ def _test(values: Sequence[Value], holds: Callable[..., pl.Expr], ranked: bool) 
 
 
 def _fast_floats(values: Sequence[Value]) -> Sequence[Value]:
-    """Beside modest constants, whole cells compare as floats do, so nobody need look at how cells are spelled."""
-    others = [value for value in values if not value.is_untyped]
-    modest = [v.kind.is_numeric() and v.is_constant and abs(v.constant or 0) < _EXACT_IN_A_FLOAT for v in others]
-    return [meet(v, Need.FLOAT) if v.is_untyped else v for v in values] if others and all(modest) else values
+    """Beside short constants, whole numbers compare as floats do. That spares spellings and decimal arithmetic."""
+    first, *others = values if values[-1].is_constant else values[::-1]
+    if not all(other.kind.is_numeric() and other.is_constant and _is_short(other.constant) for other in others):
+        return values
+    if first.is_untyped or (first.kind.is_integer() and any(other.kind.is_decimal() for other in others)):
+        return [meet(value, Need.FLOAT) for value in values]
+    return values
+
+
+def _is_short(number: object) -> bool:
+    return isinstance(number, float) or (len(str(number)) <= _DIGITS_IN_A_FLOAT and "E" not in str(number))
 
 
 def _time_of_day(cells: Value) -> Value:
@@ -234,6 +241,19 @@ def coalesce(first: Value, *others: Value) -> Value:
 def null_if(value: Value, unwanted: Value) -> Value:
     same = equal(value, unwanted)
     return replace(_choose([same.expr], [NULL, value]), faults=same.faults)
+
+
+@function("[]", Need.ANY, Need.INTEGER)
+def element(values: Value, position: Value) -> Value:
+    """Of a list, counting from 1, or back from -1."""
+    index, kind = position.fixed("The position in a list"), values.kind
+    if kind == NOTHING or index == 0:
+        return NULL
+    if not (isinstance(kind, pl.List | pl.Array) and (kind.inner.is_numeric() or kind.inner in (TEXT, BOOLEAN))):
+        raise RefusalError("Only a list of numbers, text or booleans has positions.")
+    items = values.expr.list if isinstance(kind, pl.List) else values.expr.arr
+    chosen = items.get(index - 1 if index > 0 else index, null_on_oob=True)
+    return Value(chosen, kind.inner if isinstance(kind.inner, pl.DataType) else kind.inner())
 
 
 def _extreme(pick: Callable[..., pl.Expr], first: Value, *others: Value) -> Value:

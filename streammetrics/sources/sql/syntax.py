@@ -15,6 +15,7 @@ _DIALECT = sqlglot.Dialect.get_or_raise("duckdb")
 _MARK = "function "  # sqlglot rewrites the calls that it knows, so ours reach it under names that it does not
 _OWN_SYNTAX = {"substring", "trim"}
 _MOST_DIGITS = 38
+_IN_WORDS = "Conditions are joined by words in SQL. Write AND, OR and NOT."
 
 _PREDICATES: dict[type, str] = {
     exp.EQ: "=",
@@ -41,6 +42,8 @@ _OPERATORS: dict[type, str] = {
     exp.Mod: "%",
     exp.Pow: "pow",
     exp.DPipe: "||",
+    exp.BitwiseAnd: "&",
+    exp.BitwiseOr: "|",
 }
 _CONDITIONS = (*_PREDICATES, exp.In, exp.Between, exp.Is, exp.Not, exp.Escape)
 _ELSEWHERE = {  # functions of other dialects, and what DuckDB has in their place
@@ -92,6 +95,9 @@ class _Reducer:
     def reduce(self, node: Any) -> Node:
         if isinstance(node, _CONDITIONS) and not isinstance(node, exp.Not | exp.Escape):
             _require_grouping(node)
+        joins = isinstance(node, exp.DPipe | exp.BitwiseAnd | exp.BitwiseOr)
+        if joins and any(isinstance(side.unnest(), _CONDITIONS) for side in (node.this, node.expression)):
+            raise RefusalError(_IN_WORDS)
         if type(node) in _OPERATORS and not node.args.get("flag"):
             return _negated_if(node, self._call(_OPERATORS[type(node)], node.this, node.expression))
         return self._leaf(node) or self._condition(node) or self._function(node) or self._refuse(node)
@@ -152,6 +158,8 @@ class _Reducer:
                 return self._call(name, node.this, Literal(node.to.this.name), *sizes)
             case exp.Interval() if node.this and not isinstance(node.unit, exp.IntervalSpan):
                 return self._call("INTERVAL", node.this, Literal(node.unit.name) if node.unit else None)
+            case exp.Bracket(expressions=[exp.Literal() | exp.Neg() as index]):
+                return self._call("[]", node.this, index)
             case exp.AtTimeZone():
                 return self._call("timezone", node.args["zone"], node.this)
             case exp.Substring():
@@ -166,8 +174,8 @@ class _Reducer:
         return None
 
     def _refuse(self, node: Any) -> Node:
-        if isinstance(node, exp.BitwiseAnd | exp.BitwiseOr | exp.BitwiseNot | exp.ArrayOverlaps):
-            raise RefusalError("In SQL, &, | and ~ work on bits, which is not supported. Write AND, OR and NOT.")
+        if isinstance(node, exp.BitwiseNot | exp.ArrayOverlaps):
+            raise RefusalError(_IN_WORDS)
         if isinstance(node, exp.CurrentDate | exp.CurrentTimestamp) or node.name.lower() == "now":
             raise RefusalError("Its result would depend on when each row is read. Write the time itself.")
         if isinstance(node, exp.Alias):

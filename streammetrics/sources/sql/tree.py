@@ -34,9 +34,12 @@ class Call:
 Node = Column | Literal | Call
 
 
-def columns_in(node: Node) -> Iterator[str]:
-    if isinstance(node, Column):
-        yield node.name
-    elif isinstance(node, Call):
+def walk(node: Node) -> Iterator[Node]:
+    yield node
+    if isinstance(node, Call):
         for argument in node.arguments:
-            yield from columns_in(argument)
+            yield from walk(argument)
+
+
+def columns_in(node: Node) -> list[str]:
+    return list(dict.fromkeys(part.name for part in walk(node) if isinstance(part, Column)))

@@ -54,6 +54,7 @@ class Value:
     present: pl.Expr | None = None  # where cells hold a value, since NA is text but no value
     coded: Callable[[list[str]], pl.Expr] | None = None  # tests membership without unpacking a dictionary
     is_time_column: bool = False
+    largest: int | None = None  # of a whole number, if its type would allow more
     # As in DuckDB, a duration counts calendar months and days apart. `expr` includes the days, at 24 hours each.
     months: pl.Expr | None = None
     days: pl.Expr | None = None
@@ -77,6 +78,10 @@ class Value:
     @property
     def scale(self) -> int:
         return self.kind.scale if isinstance(self.kind, pl.Decimal) else 0
+
+    def magnitude(self) -> int:
+        """What a whole number cannot exceed, on either side of zero."""
+        return int(abs(self.constant or 0)) if self.is_constant else self.largest or range_of(self.kind).stop
 
     def is_present(self) -> pl.Expr:
         return self.expr.is_not_null() if self.present is None else self.present
