@@ -180,53 +180,6 @@ def sign(value: Value) -> Value:
     return Value(value.expr.sign().cast(SMALL), SMALL)
 
 
-def _round_half_away(expr: pl.Expr) -> pl.Expr:
-    return expr.round(0, mode="half_away_from_zero")
-
-
-def _toward_zero(expr: pl.Expr) -> pl.Expr:
-    return pl.when(expr < 0).then(expr.ceil()).otherwise(expr.floor())
-
-
-def to_places(to_whole: Operation, value: Value, places: Value | None = None) -> Value:
-    digits = 0 if places is None else places.fixed("The number of decimal places")
-    if abs(digits) > 18:
-        raise RefusalError("The number of decimal places must lie between -18 and 18.")
-    if value.kind.is_float():
-        number, power = convert(value, DOUBLE), literal(10.0 ** abs(digits))
-        if digits < 0:
-            rounded = to_whole(divide(number, power).expr) * power.expr
-        else:
-            rounded = divide(Value(to_whole(number.expr * power.expr), DOUBLE), power).expr
-        return Value(pl.when(rounded.is_finite()).then(rounded).otherwise(number.expr).cast(value.kind), value.kind)
-    if digits >= value.scale:
-        return value
-    # Exact numbers are rounded as whole counts of their last place.
-    units, step = value.expr.to_physical().cast(HUGE), 10 ** (value.scale - digits)
-    half = step // 2 if to_whole is _round_half_away else 0
-    steps = quotient(units + units.sign() * half, step)
-    if digits <= 0:
-        kind = HUGE if value.kind.is_integer() else pl.Decimal(DECIMAL_DIGITS, 0)
-        return Value((steps * 10**-digits).cast(kind), kind)
-    kind = pl.Decimal(DECIMAL_DIGITS, digits)
-    return Value(steps.cast(kind) / pl.lit(10**digits).cast(kind), kind)
-
-
-rounded = function("round", Need.NUMBER, Need.INTEGER)(functools.partial(to_places, _round_half_away))
-function("trunc", Need.NUMBER, Need.INTEGER)(functools.partial(to_places, _toward_zero))
-
-
-def _to_whole(operation: Operation, value: Value) -> Value:
-    if value.kind.is_integer():
-        return convert(value, DOUBLE)
-    kind = pl.Decimal(DECIMAL_DIGITS, 0) if value.kind.is_decimal() else value.kind
-    return Value(operation(value.expr).cast(kind), kind)
-
-
-function("floor", Need.NUMBER)(functools.partial(_to_whole, pl.Expr.floor))
-function("ceil, ceiling", Need.NUMBER)(functools.partial(_to_whole, pl.Expr.ceil))
-
-
 def _enter_real(names: str, operation: Operation) -> None:
     function(names, Need.FLOAT)(lambda value: Value(operation(value.expr), DOUBLE))
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 import polars as pl
 
 from streammetrics.sources.sql import literals
-from streammetrics.sources.sql.arithmetic import rounded
 from streammetrics.sources.sql.coercion import convert, meet, own, wall_clock
+from streammetrics.sources.sql.rounding import rounded_by_cast
 from streammetrics.sources.sql.tree import RefusalError
 from streammetrics.sources.sql.values import (
     BOOLEAN,
@@ -123,8 +123,7 @@ def _to_number(value: Value, kind: pl.DataType) -> pl.Expr:
         )
     if value.kind.is_float() and kind.is_integer():
         return value.expr.round(0, mode="half_to_even").cast(kind, strict=False)
-    places = literal(Value(value.expr, kind).scale)
-    return rounded(convert(value, DOUBLE) if value.kind == SINGLE else value, places).expr.cast(kind, strict=False)
+    return rounded_by_cast(value, kind.scale if isinstance(kind, pl.Decimal) else 0).expr.cast(kind, strict=False)
 
 
 def _text_to_number(text: pl.Expr, kind: pl.DataType) -> pl.Expr:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from streammetrics.sources.sql import arithmetic, calendar, casts, durations, logic, patterns, strings  # noqa: F401
+from streammetrics.sources.sql import arithmetic, calendar, casts, durations, logic, patterns, rounding, strings  # noqa: F401
 from streammetrics.sources.sql.coercion import convert, meet
 from streammetrics.sources.sql.columns import Columns, Reading, Stored, nan_to_null
 from streammetrics.sources.sql.tree import Call, Column, Literal, Node, RefusalError

@@ -35,8 +35,8 @@ WALLS = [
         (1969, 12, 31, 23, 30, 0, 1500),
     ]
 ]
-WORDS = ["north", "North", "a_b", "a%b", " pad ", "héllo wörld", "straße", "ΟΔΟΣ", "x-1-y", "aab", "a\nb", "q٣"]  # noqa: RUF001
-FRACTIONS = [0.0, 0.1, 0.5, 0.9, 1.0, -1.5, 2.5, 3.0, 0.285, -7.25, 1234.5678]
+WORDS = ["north", "North", "a_b", "a%b", " pad ", "héllo wörld", "straße", "ΟΔΟΣ", "x-1-y", "aab", "a\nb", "q٣"]
+FRACTIONS = [0.0, 0.1, 0.5, 0.9, 1.0, -1.5, 2.5, 3.0, 0.285, -2.55, -7.25, 1234.5678]
 WAITS = {
     dt.timedelta(hours=hours): text
     for hours, text in {
@@ -117,7 +117,8 @@ FORMS = {
         {text} LIKE {like}; {text} NOT ILIKE {like}; {text} LIKE 'a!%_' ESCAPE '!'; REGEXP_MATCHES({text}, {regex})
         REGEXP_FULL_MATCH({text}, {regex}, 'i'); STARTS_WITH({text}, {text}); ENDS_WITH({text}, {piece})
         CONTAINS({text}, {text}); {whole} IN (0, 1, 2, 3, 4, 5, 6, 7, 8, 1000); CAST({number} AS BOOLEAN)
-        {text} IN ('north', 'low'); {length} {order} '6 hours'; CAST(CAST({time} AS TIMESTAMP) AS TIME) {order} '03:00:00'"""),
+        {text} IN ('north', 'low'); {length} {order} '6 hours'
+        CAST(CAST({time} AS TIMESTAMP) AS TIME) {order} '03:00:00'"""),
     "text": forms("""{text} || {text}; {text} || {small}; CONCAT({text}, {date}, {truth}); UPPER({text}); LOWER({text})
         CONCAT_WS('-', {text}, {text}); TRIM({text}); LTRIM({text}, {piece}); TRIM(TRAILING 'h' FROM {text})
         SUBSTR({text}, {small}); SUBSTRING({text}, {places}, {small}); SUBSTRING({text} FROM 2 FOR 3)
@@ -130,7 +131,8 @@ FORMS = {
     "date": forms("""{date} + {small}; {date} - {small}; CAST({time} AS DATE); DATE({time}); LAST_DAY({time})
         MAKE_DATE(2024, MONTH({time}), 28)"""),
     "naive": forms("""{naive} + {length}; {naive} - INTERVAL 1 MONTH; DATE_TRUNC('{unit}', {date}); {date} + {length}
-        CAST({time} AS TIMESTAMP); zoned AT TIME ZONE 'Asia/Kolkata'; STRPTIME(STRFTIME({time}, '%d/%m/%Y'), '%d/%m/%Y')"""),
+        CAST({time} AS TIMESTAMP); zoned AT TIME ZONE 'Asia/Kolkata'
+        STRPTIME(STRFTIME({time}, '%d/%m/%Y'), '%d/%m/%Y')"""),
     "time": forms("""{time} + {length}; {time} - {length}; {time} + INTERVAL '1 month 1 day' * {small}; {date}; {naive}
         DATE_TRUNC('{unit}', {time}); {time} + INTERVAL ({small}) DAY; {zoned}"""),
     "zoned": forms("TO_TIMESTAMP({small} * 1e6); {zoned} + {length}; DATE_TRUNC('{unit}', {zoned})"),
@@ -161,7 +163,7 @@ def drawn_table(rng):
     columns = {
         name: pl.Series(rng.choices([*values, None], k=ROWS), dtype=kind) for name, (kind, values) in COLUMNS.items()
     }
-    return pl.DataFrame(columns).with_columns(y=0, p=2 ** pl.int_range(ROWS))  # the sum of p says which rows were kept
+    return pl.DataFrame(columns).with_columns(y=0, p=pl.Series(2**row for row in range(ROWS)))  # p's sum names its rows
 
 
 def stored(table, form):
@@ -181,6 +183,7 @@ def oracle(table, zone):
     connection = duckdb.connect(config={"threads": 1})
     plain = table.with_columns(pl.col("code", "level").cast(pl.String), pl.col("f64").fill_nan(None))
     connection.register("given", plain.with_columns(pl.col("zoned").dt.cast_time_unit("us")).to_arrow())
+    connection.execute("SET disabled_optimizers = 'expression_rewriter'")  # it mistakes DATE_TRUNC on dates
     connection.execute(f"SET TimeZone = '{zone}'; CREATE TABLE t AS FROM given")
 
     def answer(sql):
@@ -231,10 +234,36 @@ def test_an_expression_gives_duckdbs_answer_or_is_refused(here, form, zone):
     assert agreed > 0.8 * EXAMPLES
 
 
+def test_untidy_cells_give_the_same_together_as_alone():
+    rng = random.Random(0)
+    cells = drawn_table(rng).head(6).drop("wait").cast(pl.String).with_columns(wait=pl.lit("06:00:00"))
+    strays = ["NA", None, "007", "2", "2.50", "2024-01-31", "true"]
+    untidy = pl.DataFrame([column.scatter(rng.randrange(6), rng.choice(strays)) for column in cells])
+    batch, compared = Batch(untidy, ["t.csv"], 1, dict.fromkeys(untidy.columns, False)), 0
+
+    def run(expression, rows):
+        try:
+            return expression.derive(batch.take(rows), "result", reused=True).frame["result"].cast(pl.String).to_list()
+        except sm.InputError:
+            return None
+
+    for _ in range(EXAMPLES // 3):
+        sql, _ = draw(rng, rng.choice(["truth", "number", "text", "date"]), 2, confusion=0)
+        try:
+            expression = Expression("derive", sql, {}, None)
+        except sm.OptionError:
+            continue
+        alone = [run(expression, [row]) for row in range(6)]
+        assert run(expression, list(range(6))) == (None if None in alone else [value for (value,) in alone]), sql
+        compared += None not in alone
+    assert compared > EXAMPLES // 10
+
+
 @pytest.mark.parametrize("form", ["parquet", "csv"])
 def test_a_filter_scores_the_rows_that_duckdb_keeps(here, score, form):
     rng = random.Random(form)
-    name, _, table = stored(drawn_table(rng), form)
+    trimmed = drawn_table(rng).with_columns(pl.col("word", "code").cast(pl.String).str.strip_chars())  # as CSV is
+    name, _, table = stored(trimmed.cast({"code": pl.Categorical}), form)
     answer, agreed = oracle(table, "UTC"), 0
     for _ in range(EXAMPLES // 3):
         sql, their_sql = draw(rng, "truth", 2, confusion=0)

@@ -10,7 +10,7 @@ import streammetrics as sm
 from streammetrics.sources.batch import Batch
 from streammetrics.sources.sql import Bounds, Expression
 
-HOURS = [dt.datetime(2024, 10, 26, 22) + dt.timedelta(minutes=30 * i) for i in range(0, 12)] + [dt.datetime(2024, 1, 1)]
+HOURS = [dt.datetime(2024, 10, 26, 22) + dt.timedelta(minutes=30 * i) for i in range(12)] + [dt.datetime(2024, 1, 1)]
 NUMBERS = ["0", "1", "-2", "0.1", "0.9", "1e-1", "16777217", "9007199254740993", "'1'", "NULL", "1 + 1", "0.9::FLOAT"]
 TIMES = ["'2024-10-27'", "'2024-10-27 02:30'", "'2024-10-27T00:30:00Z'", "DATE '2024-10-28' - 1", "'2024-06-01'"]
 # A type, its values, and what they are compared with.
