@@ -1,5 +1,6 @@
 """The columns of Parquet and Arrow files, as frames."""
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -21,7 +22,8 @@ class FrameMaker:
     def __init__(self, request: Request) -> None:
         self._keys = request.keys
         self._text = pl.Categorical(pl.Categories.random())
-        self._latest: dict[str, tuple[Any, pl.Series]] = {}  # each key's dictionary, as read and as coded
+        # By thread and key: the last dictionary, as it was read and as it was coded.
+        self._latest: dict[tuple[int, str], tuple[Any, pl.Series]] = {}
 
     def of(self, columns: dict[str, Any], rows: int, file: File) -> pl.DataFrame:
         """From Arrow arrays, by the names that they are to have."""
@@ -42,17 +44,18 @@ class FrameMaker:
 
     def _categorical(self, name: str, column: Any) -> pl.Series:
         """Only the dictionary's texts are hashed. The rows' codes are looked up, which also checks their range."""
-        if isinstance(column, pa.ChunkedArray):
+        if isinstance(column, pa.ChunkedArray) and column.num_chunks == 1:
+            column = column.chunk(0)
+        elif isinstance(column, pa.ChunkedArray):
+            column.validate(full=True)  # joining dictionaries trusts their codes
             column = column.combine_chunks()
-        dictionary = column.dictionary
-        known = self._latest.get(name)
-        if known is None or not known[0].equals(dictionary):
-            known = self._latest[name] = dictionary, pl.Series(name, dictionary).cast(self._text)
+        dictionary, slot = column.dictionary, (threading.get_ident(), name)
+        if slot not in self._latest or not self._latest[slot][0].equals(dictionary):
+            self._latest[slot] = dictionary, pl.Series(name, dictionary).cast(self._text)
+        # Unsigned, since Polars would count a negative code from the end.
         codes = column.indices
-        # Polars would count a negative code from the end.
-        return known[1].gather(
-            pl.Series(codes.view(pa.uint32()) if codes.type == pa.int32() else codes.cast(pa.uint32()))
-        )
+        codes = codes.view(pa.uint32()) if codes.type == pa.int32() else codes.cast(pa.uint32())
+        return self._latest[slot][1][pl.Series(codes)]
 
 
 def _is_coded_text(kind: Any) -> bool:

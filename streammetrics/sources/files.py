@@ -32,8 +32,10 @@ _SAMPLE = 1 << 14  # bytes hashed at the start, middle and end of a file
 _CHECKSUMMED = 1 << 23  # bytes up to which a fingerprint reads all of a local file, in about a millisecond
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class File:
+    """Never changed, though not frozen, which would triple the cost of listing one."""
+
     name: str  # as the user would write it
     location: str  # resolved, so the same for every way of naming the file
     size: int | None  # None for a pipe, which can be read only once

@@ -37,6 +37,16 @@ class Footer(NamedTuple):
             buffer_size = SMALL_OBJECT if file.filesystem else 1 << 16
             yield _reader(source, metadata=self.reader.metadata, buffer_size=buffer_size, read_dictionary=dictionaries)
 
+    def read_all(self, leaves: Sequence[int], dictionaries: Sequence[int]) -> Any:
+        """Of a small file."""
+        try:
+            reader = self.reader
+            if dictionaries:
+                reader = _reader(pa.BufferReader(self.content), metadata=reader.metadata, read_dictionary=dictionaries)
+            return reader.read_all(leaves, use_threads=False)
+        except (pa.ArrowException, OSError) as error:
+            raise self.file.unreadable(error) from None
+
     def schema(self) -> Any:
         """INT96 times are instants, which Spark writes in UTC, unless their writer left Arrow types that say more."""
         schema, metadata = self.reader.schema_arrow, self.reader.metadata
@@ -77,7 +87,6 @@ def read_footer(number: int, file: File) -> Footer:
         counts = [metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)]
         if sum(counts) != metadata.num_rows:
             raise ValueError(f"it claims {metadata.num_rows:,} rows, and its row groups {sum(counts):,}")
-        reader.column_paths  # noqa: B018 (raises if a name is not UTF-8)
         return Footer(number, file, reader, counts, content)
     except pa.ArrowNotImplementedError:
         return Footer(number, file, None, [])

@@ -76,10 +76,10 @@ _WRITERS_SUFFIX = re.compile(r"(?<=\w)\.c\d{3}$|^\d+\.part$")
 
 def extension_of(path: str) -> str:
     """The extension that names the format, or "" if the name leaves that to the content."""
+    if (extension := path[path.rfind(".") :].lower()) in _BY_EXTENSION:
+        return extension
     name = os.path.basename(path).lower()
     stem, extension = os.path.splitext(name)
-    if extension in _BY_EXTENSION:
-        return extension
     if extension in COMPRESSED or (extension == ".out" and extension_of(stem) in _BY_EXTENSION):
         return extension_of(stem)
     if _SHARD.search(name):

@@ -12,7 +12,7 @@ from streammetrics.options import Reading
 from streammetrics.sources.batch import BATCH_ROWS, ROW_BITS, SMALL_ROWS, Batch, Piece, as_pieces, coalesce
 from streammetrics.sources.columnar import FrameMaker, read_with_polars
 from streammetrics.sources.files import File
-from streammetrics.sources.projection import Projection
+from streammetrics.sources.projection import Projection, Span
 from streammetrics.sources.request import Request
 
 
@@ -41,7 +41,7 @@ def _read(number: int, file: File, places: Sequence[str], request: Request, fram
         projection, start = Projection(reader.schema, None, file, request), 0
         wanted = sorted({origin.path[0] for origin in projection.origins.values() if origin.path})
         for read in _resized(batch.select(wanted) for batch in batches):
-            columns = dict(zip(projection.origins, projection.columns(read, file, start), strict=True))
+            columns = projection.columns(read, [Span(number, file, start, read.num_rows)])
             yield Batch(frames.of(columns, read.num_rows, file), places, (number << ROW_BITS) + start + 1)
             start += read.num_rows
 

@@ -132,14 +132,13 @@ class _Search:
 
     def takes(self, pattern: Pattern, file: Entry) -> bool:
         name = file.base_name
-        named = pattern.names(name)
-        if not (named or pattern.takes_all):
+        if not pattern.matches([name]):
             return False
         if is_hidden(name, is_folder=False) and not pattern.spelling_out(name).names(name):
             if file.size and not is_marker(name):
                 self._hidden.append(file.name)
             return False
-        if named or self._any_extension or format_named(name) or not extension_of(name):
+        if format_named(name) or not extension_of(name) or self._any_extension or pattern.names(name):
             return True
         self._unknown.append(file.name)
         return False

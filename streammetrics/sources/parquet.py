@@ -4,7 +4,7 @@ Rows are then scored while they are still in the core's cache, and a thread hold
 """
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -18,6 +18,7 @@ from streammetrics.sources.batch import BATCH_ROWS, ROW_BITS, SMALL_ROWS, Batch,
 from streammetrics.sources.columnar import FrameMaker, read_with_polars
 from streammetrics.sources.files import File
 from streammetrics.sources.footers import Footer, is_small, read_footer
+from streammetrics.sources.projection import Span
 from streammetrics.sources.request import Request
 from streammetrics.sources.row_groups import Selector
 
@@ -25,15 +26,8 @@ T = TypeVar("T")
 
 _BATCH_ROWS = BATCH_ROWS // 2
 _BUNDLE_BYTES = 1 << 22  # of small files in a piece
+_WORTH_CODING = 1000  # rows from which hashing a small file's keys costs more than opening it again for their codes
 _OPENING = 1 << 14  # what it costs to open a file, in bytes that could have been decoded instead
-
-
-class _Held(NamedTuple):
-    """The rows of a small file, which wait for others to fill a batch."""
-
-    footer: Footer
-    rows: int
-    columns: list[Any]
 
 
 def read_parquet_files(
@@ -68,6 +62,14 @@ def _bundles(items: Iterable[T], file_of: Callable[[T], File]) -> Iterator[list[
         yield bundle
 
 
+class _Run(NamedTuple):
+    """Neighbouring row groups that are read in one way."""
+
+    groups: range
+    start: int  # the number of its first row, from 0
+    constants: dict[str, Any]
+
+
 class _Decoder:
     def __init__(self, places: Sequence[str], request: Request) -> None:
         self._places, self._request = places, request
@@ -75,98 +77,117 @@ class _Decoder:
         self._latest: Selector | None = None
 
     def pieces(self, footer: Footer) -> list[Piece]:
-        """Runs of the row groups that are wanted, each enough for a few batches."""
+        """The row groups that are wanted, in runs that are each enough for a few batches."""
         if footer.reader is None:
             return [read_with_polars(pl.scan_parquet, footer.number, footer.file, self._places, self._request)]
         if not any(footer.counts):
             return []
-        selector = self._selector(footer)
+        selector = self._selector(footer, self._latest)
         starts = list(itertools.accumulate(footer.counts, initial=0))
-        runs: list[tuple[range, dict[str, Any]]] = []
+        runs: list[_Run] = []
         for group in footer.groups():
+            start, rows = starts[group], footer.counts[group]
             if not selector.may_keep(footer, group):
-                self._skip(footer, starts[group], footer.counts[group])
+                self._skip(Span(footer.number, footer.file, start, rows))
                 continue
             # Alone, a small row group would make too small a batch.
-            constants = selector.constants(footer, group) if footer.counts[group] >= SMALL_ROWS else {}
-            last, alike = runs[-1] if runs else (range(0), None)
-            if last.stop == group and alike == constants and starts[group] - starts[last.start] < 3 * _BATCH_ROWS:
-                runs[-1] = range(last.start, group + 1), constants
+            constants = selector.constants(footer, group) if rows >= SMALL_ROWS else {}
+            last = runs[-1] if runs and runs[-1].groups.stop == group else None
+            if last and last.constants == constants and start - last.start < 3 * _BATCH_ROWS:
+                runs[-1] = last._replace(groups=range(last.groups.start, group + 1))
             else:
-                runs.append((range(group, group + 1), constants))
-        return [
-            self._row_groups(footer, selector, groups, starts[groups.start], constants) for groups, constants in runs
-        ]
+                runs.append(_Run(range(group, group + 1), start, constants))
+        return [self._row_groups(footer, selector, run) for run in runs]
 
     def whole_files(self, footers: Iterable[Footer]) -> Iterator[Batch]:
         """Small files of one schema are joined, since each batch has a fixed cost."""
-        held: list[_Held] = []
-        selector, rows = None, 0
+        selector, coded = self._latest, list[int]()
+        tables: list[Any] = []
+        spans: list[Span] = []
+        held = 0
         for footer in footers:
-            has_few_rows = 0 < sum(footer.counts) < SMALL_ROWS
-            own = self._selector(footer, selector) if has_few_rows else None
-            if held and selector and (own is not selector or rows >= _BATCH_ROWS):
-                yield from self._joined(held, selector)
-                held, rows = [], 0
-            selector = own
-            if selector is None:
+            rows = sum(footer.counts)
+            own = self._selector(footer, selector) if 0 < rows < SMALL_ROWS else None
+            own_coded = own.dictionaries(footer, 0) if own and rows >= _WORTH_CODING else []
+            if selector and spans and (own is not selector or own_coded != coded or held >= _BATCH_ROWS):
+                yield from self._batch(selector, pa.concat_tables(tables), spans)
+                tables, spans, held = [], [], 0
+            if own is None:
                 yield from itertools.chain.from_iterable(self.pieces(footer))
-            elif any(selector.may_keep(footer, group) for group in footer.groups()):
-                with footer.file.blamed():
-                    read = footer.reader.read_all(selector.leaves(), use_threads=False)
-                    held.append(_Held(footer, read.num_rows, selector.projection.columns(read, footer.file, 0)))
-                rows += read.num_rows
-            else:
-                self._skip(footer, 0, sum(footer.counts))
-        if held and selector:
-            yield from self._joined(held, selector)
+                continue
+            selector, coded, span = own, own_coded, Span(footer.number, footer.file, 0, rows)
+            if self._request.where and not any(selector.may_keep(footer, group) for group in footer.groups()):
+                self._skip(span)
+                continue
+            tables.append(footer.read_all(selector.leaves(), coded))
+            spans.append(span)
+            held += rows
+        if selector and spans:
+            yield from self._batch(selector, pa.concat_tables(tables), spans)
 
-    def _selector(self, footer: Footer, likely: Selector | None = None) -> Selector:
+    def _selector(self, footer: Footer, likely: Selector | None) -> Selector:
         """Neighbouring files mostly have one schema, which is then studied once."""
-        selector = likely or self._latest
-        if selector is None or not selector.suits(footer):
-            selector = self._latest = Selector(footer, self._request)
-        return selector
+        if likely is None or not likely.suits(footer):
+            likely = self._latest = Selector(footer, self._request)
+        return likely
 
-    def _row_groups(
-        self, footer: Footer, selector: Selector, groups: range, start: int, constants: dict[str, Any]
-    ) -> Iterator[Batch]:
-        file, projection = footer.file, selector.projection
-        with footer.opened(selector.dictionaries(footer, groups.start)) as reader:
-            for read in reader.iter_batches(_BATCH_ROWS, list(groups), selector.leaves(constants), use_threads=False):
-                columns = projection.columns(read, file, start, constants)
-                frame = self._frames.of(dict(zip(projection.origins, columns, strict=True)), read.num_rows, file)
-                batch = Batch(frame, self._places, (footer.number << ROW_BITS) + start + 1)
-                yield from _without(batch, file.deleted.mask(start, read.num_rows) if file.deleted else None)
+    def _row_groups(self, footer: Footer, selector: Selector, run: _Run) -> Iterator[Batch]:
+        constants, start = run.constants, run.start
+        with footer.opened(selector.dictionaries(footer, run.groups.start)) as reader:
+
+            def decoded(left_out: Collection[str]) -> Iterable[Any]:
+                leaves = selector.leaves(left_out)
+                return iter(reader.iter_batches(_BATCH_ROWS, list(run.groups), leaves, use_threads=False))
+
+            reads = decoded(constants)
+            if not self._request.times.isdisjoint(constants):
+                reads = list(reads)
+                if any(map(_has_gaps, reads)):  # so the row with the latest time may not be scored
+                    constants = {name: value for name, value in constants.items() if name not in self._request.times}
+                    reads = decoded(constants)
+            for read in reads:
+                yield from self._batch(
+                    selector, read, [Span(footer.number, footer.file, start, read.num_rows)], constants
+                )
                 start += read.num_rows
 
-    def _joined(self, held: list[_Held], selector: Selector) -> Iterator[Batch]:
-        columns = {}
-        for i, name in enumerate(selector.projection.origins):
-            chunks = [chunk for item in held for chunk in getattr(item.columns[i], "chunks", [item.columns[i]])]
-            columns[name] = pa.chunked_array(chunks)
-        counts = np.array([item.rows for item in held])
-        firsts = np.array([(item.footer.number << ROW_BITS) + 1 for item in held])
-        rows = int(counts.sum())
-        positions = np.repeat(firsts - (counts.cumsum() - counts), counts) + np.arange(rows)
-        batch = Batch(self._frames.of(columns, rows, held[0].footer.file), self._places, positions)
-        deleted = None
-        if any(item.footer.file.deleted for item in held):
-            deleted = np.concatenate([_deleted_among(item.footer.file, 0, item.rows) for item in held])
-        return _without(batch, deleted)
+    def _batch(
+        self, selector: Selector, read: Any, spans: list[Span], constants: Mapping[str, Any] = {}
+    ) -> Iterator[Batch]:
+        """What was read from these spans, without the deleted rows. Nothing, if all are deleted."""
+        file = spans[0].file
+        with file.blamed():
+            frame = self._frames.of(selector.projection.columns(read, spans, constants), read.num_rows, file)
+        batch = Batch(frame, self._places, _origin(spans))
+        if any(span.file.deleted for span in spans):
+            batch = batch.filter(pl.Series(~np.concatenate([_deleted_in(span) for span in spans])))
+        if batch.frame.height:
+            yield batch
 
-    def _skip(self, footer: Footer, start: int, rows: int) -> None:
-        if footer.file.deleted:
-            rows -= int(footer.file.deleted.mask(start, rows).sum())
-        self._request.on_skip([footer.number], rows)
+    def _skip(self, span: Span) -> None:
+        deleted = int(_deleted_in(span).sum()) if span.file.deleted else 0
+        self._request.on_skip([span.number], span.rows - deleted)
 
 
-def _deleted_among(file: File, start: int, rows: int) -> NDArray[np.bool_]:
-    return file.deleted.mask(start, rows) if file.deleted else np.zeros(rows, dtype=bool)
+def _origin(spans: list[Span]) -> int | NDArray[np.int64]:
+    firsts = [(span.number << ROW_BITS) + span.start + 1 for span in spans]
+    if len(spans) == 1:
+        return firsts[0]
+    counts = np.array([span.rows for span in spans])
+    rows_before = counts.cumsum() - counts
+    positions: NDArray[np.int64] = np.repeat(firsts - rows_before, counts)
+    positions += np.arange(len(positions))
+    return positions
 
 
-def _without(batch: Batch, deleted: NDArray[np.bool_] | None) -> Iterator[Batch]:
-    if deleted is None or not deleted.any():
-        yield batch
-    elif not deleted.all():
-        yield batch.filter(pl.Series(~deleted))
+def _deleted_in(span: Span) -> NDArray[np.bool_]:
+    deleted = span.file.deleted
+    return deleted.mask(span.start, span.rows) if deleted else np.zeros(span.rows, dtype=bool)
+
+
+def _has_gaps(read: Any) -> bool:
+    """Whether any value is null or NaN. Statistics do not count NaN, but it is the minimum of whatever holds it."""
+    return any(
+        column.null_count or (pa.types.is_floating(column.type) and np.isnan(column.to_numpy().min()))
+        for column in read.columns
+    )

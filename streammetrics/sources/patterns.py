@@ -30,7 +30,7 @@ def is_hidden(name: str, is_folder: bool) -> bool:
     if is_folder and "=" in name:
         return False
     unfinished = name.lower().endswith(_UNFINISHED) and not _DASK_PART.fullmatch(name)
-    return unfinished or name.startswith("_") or is_marker(name)
+    return unfinished or name.startswith(("_", "~$")) or name.endswith((".crc", "_$folder$"))
 
 
 class Pattern(NamedTuple):

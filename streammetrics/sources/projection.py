@@ -23,6 +23,15 @@ class Origin(NamedTuple):
     column: Column | None = None
 
 
+class Span(NamedTuple):
+    """Consecutive rows of a file, which count from 0."""
+
+    number: int
+    file: File
+    start: int
+    rows: int
+
+
 class Projection:
     def __init__(self, schema: Any, rows: int | None, file: File, request: Request) -> None:
         """`rows` is how many the file has, if that is known."""
@@ -62,20 +71,23 @@ class Projection:
             return value
         return pa.scalar(None, origin.kind) if origin.column.default is None else origin.column.default
 
-    def columns(self, read: Any, file: File, start: int, constants: Mapping[str, Any] = {}) -> list[Any]:
-        """The requested columns, in the order of `origins`, for rows that were read from row `start` on."""
-        columns = []
+    def columns(self, read: Any, spans: Sequence[Span], constants: Mapping[str, Any] = {}) -> dict[str, Any]:
+        """The requested columns, for rows that were read from these spans. `constants` were left unread."""
+        columns = {}
         for name, origin in self.origins.items():
             if name in constants:
-                columns.append(self._repeated(name, constants[name], read.num_rows))
+                columns[name] = self._repeated(name, constants[name], read.num_rows)
             elif origin.path:
-                columns.append(_as_type(_at(read, origin.path), origin.kind))
-            elif origin.numbering is not None:
-                numbers = origin.numbering[start : start + read.num_rows]
-                columns.append(pa.array(np.arange(numbers.start, numbers.stop, numbers.step)))
+                columns[name] = _as_type(_at(read, origin.path), origin.kind)
             else:
-                columns.append(self._repeated(name, self.logged(name, file), read.num_rows))
+                columns[name] = pa.chunked_array([self._unstored(name, span) for span in spans])
         return columns
+
+    def _unstored(self, name: str, span: Span) -> Any:
+        if (numbering := self.origins[name].numbering) is None:
+            return self._repeated(name, self.logged(name, span.file), span.rows)
+        numbers = numbering[span.start : span.start + span.rows]
+        return pa.array(np.arange(numbers.start, numbers.stop, numbers.step))
 
     def _repeated(self, name: str, value: Any, rows: int) -> Any:
         if name in self._request.keys and is_text(value.type):

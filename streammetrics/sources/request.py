@@ -1,14 +1,19 @@
 """What a reader is asked for."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import polars as pl
 
 from streammetrics.errors import InputError, Place, excerpt, listing, suggestion
 from streammetrics.sources.batch import Batch
 from streammetrics.sources.omissions import Omissions
+
+if TYPE_CHECKING:
+    from streammetrics.sources.times import Clock
 
 
 class Filter(Protocol):
@@ -29,6 +34,8 @@ class Request:
     times: frozenset[str] = frozenset()  # will be read as times
     optional: frozenset[str] = frozenset()
     where: Filter | None = None  # a reader may skip files and row groups whose every row this would drop
+    # Set if each row's time serves only for its bucket and for the newest scored time, and no row is filtered out.
+    clock: Clock | None = None
     on_skip: Callable[[list[int], int], None] = lambda files, rows: None
     omissions: Omissions = field(default_factory=Omissions)
 

@@ -5,10 +5,15 @@ from typing import Any
 
 import pyarrow as pa
 
+from streammetrics.errors import InputError
+from streammetrics.sources.batch import Batch
+from streammetrics.sources.conversions import from_arrow
 from streammetrics.sources.footers import Footer, bounds_of
 from streammetrics.sources.projection import Projection, is_text
 from streammetrics.sources.request import Request
 from streammetrics.sources.sql import Bounds
+
+_MOST_HELD = 1 << 20  # rows of a group, which must all be seen before its times can be left unread
 
 
 class Selector:
@@ -17,11 +22,13 @@ class Selector:
     def __init__(self, footer: Footer, request: Request) -> None:
         self._request, self._table = request, footer.file.table
         self._leaf_schema, self._arrow_schema = footer.reader.metadata.schema, footer.reader.schema_arrow
-        with footer.file.blamed():
-            self.projection = Projection(footer.schema(), sum(footer.counts), footer.file, request)
         self._rows = sum(footer.counts)
+        try:
+            self.projection = Projection(footer.schema(), self._rows, footer.file, request)
+            paths = [tuple(path) for path in footer.reader.column_paths]
+        except (UnicodeError, pa.ArrowException) as error:
+            raise footer.file.unreadable(error) from None
         # A nested column is stored as several leaves.
-        paths = [tuple(path) for path in footer.reader.column_paths]
         self._leaves = {
             name: [i for i, path in enumerate(paths) if path[: len(origin.path)] == origin.path]
             for name, origin in self.projection.origins.items()
@@ -29,6 +36,7 @@ class Selector:
         }
         self._all_leaves = sorted({leaf for leaves in self._leaves.values() for leaf in leaves})
         self._keys = [name for name in self._leaves if name in request.keys]
+        self._text_keys = [self._leaves[name][0] for name in self._keys if is_text(self.projection.origins[name].kind)]
 
     def suits(self, footer: Footer) -> bool:
         """The leaves alone lack time zones and the names of lists, and the Arrow schema hides INT96."""
@@ -47,9 +55,10 @@ class Selector:
 
     def dictionaries(self, footer: Footer, group: int) -> list[int]:
         """The leaves of keys that are best left coded. Text that is not takes five bytes a value at the least."""
+        if not self._text_keys:
+            return []
         chunks = footer.reader.metadata.row_group(group)
-        texts = [self._leaves[name][0] for name in self._keys if is_text(self.projection.origins[name].kind)]
-        return [leaf for leaf in texts if chunks.column(leaf).total_uncompressed_size < 5 * chunks.num_rows]
+        return [leaf for leaf in self._text_keys if chunks.column(leaf).total_uncompressed_size < 5 * chunks.num_rows]
 
     def may_keep(self, footer: Footer, group: int) -> bool:
         """False if the row group's statistics and the file's partitions show that no row can pass `where`."""
@@ -70,8 +79,8 @@ class Selector:
         return where.may_keep(bounds)
 
     def constants(self, footer: Footer, group: int) -> dict[str, Any]:
-        """The keys that have one value throughout a row group, as Arrow scalars."""
-        constants = {}
+        """The columns of a row group for which one Arrow scalar will do, so that they need no decoding."""
+        constants = self._sole_bucket(footer, group)
         for name in self._keys:
             kind = self.projection.origins[name].kind
             # The statistics of floats leave out NaN, and we round those of times.
@@ -80,6 +89,32 @@ class Selector:
             if known and known.low == known.high and not known.has_nulls:
                 constants[name] = pa.scalar(known.low, kind)
         return constants
+
+    def _sole_bucket(self, footer: Footer, group: int) -> dict[str, Any]:
+        """A row group's latest time, by its column, if that can stand for all its times while no number is missing."""
+        clock, rows = self._request.clock, footer.counts[group]
+        if clock is None or footer.file.deleted or rows > _MOST_HELD:
+            return {}
+        [time] = self._request.times
+        origins = self.projection.origins
+        if not all(name in origins and len(origins[name].path or ()) == 1 for name in (time, *self._request.numbers)):
+            return {}
+        kind = origins[time].kind
+        numbers = [origins[name].kind for name in self._request.numbers]
+        if not (
+            pa.types.is_timestamp(kind) and all(pa.types.is_floating(n) or pa.types.is_integer(n) for n in numbers)
+        ):
+            return {}
+        known = self._bounds(footer, group, time)
+        if known is None or known.has_nulls:
+            return {}
+        ends = pa.array([known.low, known.high], kind)
+        frame = from_arrow(pa.table([ends], names=[time]), {time: 0})
+        try:
+            first, last = clock.buckets(Batch(frame, [footer.file.place], 1), frame.to_series()).to_physical()
+        except InputError:  # the rows will raise it again, and locate it
+            return {}
+        return {time: ends[1]} if first == last else {}
 
     def _bounds(self, footer: Footer, group: int, name: str) -> Bounds | None:
         origin = self.projection.origins[name]

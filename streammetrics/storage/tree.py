@@ -19,7 +19,7 @@ class Entry(NamedTuple):
 
     @property
     def base_name(self) -> str:
-        return os.path.basename(self.name)
+        return self.name.replace(os.sep, "/").rpartition("/")[2]
 
 
 class Tree:
