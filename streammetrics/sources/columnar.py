@@ -25,28 +25,23 @@ class FrameMaker:
         # By thread and key: the last dictionary, as it was read and as it was coded.
         self._latest: dict[tuple[int, str], tuple[Any, pl.Series]] = {}
 
-    def of(self, columns: dict[str, Any], rows: int, file: File) -> pl.DataFrame:
-        """From Arrow arrays, by the names that they are to have."""
-        if not columns:
-            return pl.DataFrame(height=rows)
-        coded = [name for name in self._keys if name in columns and _is_coded_text(columns[name].type)]
-        plain = {name: column for name, column in columns.items() if name not in coded}
+    def of(self, table: Any, rows: int, file: File) -> pl.DataFrame:
+        """`rows` matters if the table has no columns."""
+        coded = [field.name for field in table.schema if field.name in self._keys and _is_coded_text(field)]
+        plain = table.drop_columns(coded) if coded else table
         try:
-            series = {name: self._categorical(name, columns[name]) for name in coded}
-            if plain:
-                frame = from_arrow(with_codes_checked(pa.table(plain)), {name: i for i, name in enumerate(plain)})
-                if not coded:
-                    return frame
-                series |= {column.name: column for column in frame}
+            frame = pl.DataFrame(height=rows)
+            if plain.num_columns:
+                frame = from_arrow(with_codes_checked(plain), {name: i for i, name in enumerate(plain.column_names)})
+            return frame.hstack([self._categorical(name, table[name]) for name in coded]) if coded else frame
         except LIBRARY_ERRORS as error:
             raise file.unreadable(error) from None
-        return pl.DataFrame([series[name] for name in columns])
 
     def _categorical(self, name: str, column: Any) -> pl.Series:
         """Only the dictionary's texts are hashed. The rows' codes are looked up, which also checks their range."""
-        if isinstance(column, pa.ChunkedArray) and column.num_chunks == 1:
+        if column.num_chunks == 1:
             column = column.chunk(0)
-        elif isinstance(column, pa.ChunkedArray):
+        else:
             column.validate(full=True)  # joining dictionaries trusts their codes
             column = column.combine_chunks()
         dictionary, slot = column.dictionary, (threading.get_ident(), name)
@@ -58,8 +53,10 @@ class FrameMaker:
         return self._latest[slot][1][pl.Series(codes)]
 
 
-def _is_coded_text(kind: Any) -> bool:
-    return bool(pa.types.is_dictionary(kind) and is_text(kind.value_type) and not kind.ordered)
+def _is_coded_text(field: Any) -> bool:
+    """Not if it has an order of its own."""
+    kind = field.type
+    return bool(pa.types.is_dictionary(kind) and is_text(kind.value_type) and not (kind.ordered or field.metadata))
 
 
 def read_with_polars(

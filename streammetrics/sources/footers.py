@@ -3,7 +3,7 @@
 import base64
 import contextlib
 import datetime as dt
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -37,14 +37,17 @@ class Footer(NamedTuple):
             buffer_size = SMALL_OBJECT if file.filesystem else 1 << 16
             yield _reader(source, metadata=self.reader.metadata, buffer_size=buffer_size, read_dictionary=dictionaries)
 
-    def read_all(self, leaves: Sequence[int], dictionaries: Sequence[int]) -> Any:
-        """Of a small file."""
+    def read_columns(self, numbers: Iterable[int], dictionaries: Sequence[int]) -> list[Any]:
+        """Whole top-level columns of a small file, which costs less than asking for them as a table."""
         try:
-            reader = self.reader
+            reader, rows = self.reader, sum(self.counts)
             if dictionaries:
                 reader = _reader(pa.BufferReader(self.content), metadata=reader.metadata, read_dictionary=dictionaries)
-            return reader.read_all(leaves, use_threads=False)
-        except (pa.ArrowException, OSError) as error:
+            columns = [reader.read_column(number) for number in numbers]
+            if any(len(column) != rows for column in columns):
+                raise ValueError(f"a column does not have the file's {rows:,} rows")
+            return columns
+        except (pa.ArrowException, OSError, ValueError) as error:
             raise self.file.unreadable(error) from None
 
     def schema(self) -> Any:

@@ -39,10 +39,9 @@ def _read(number: int, file: File, places: Sequence[str], request: Request, fram
         else:
             batches = reader = pa.ipc.open_stream(content)
         projection, start = Projection(reader.schema, None, file, request), 0
-        wanted = sorted({origin.path[0] for origin in projection.origins.values() if origin.path})
-        for read in _resized(batch.select(wanted) for batch in batches):
-            columns = projection.columns(read, [Span(number, file, start, read.num_rows)])
-            yield Batch(frames.of(columns, read.num_rows, file), places, (number << ROW_BITS) + start + 1)
+        for read in _resized(batch.select(projection.fields) for batch in batches):
+            table = projection.table(read, [Span(number, file, start, read.num_rows)])
+            yield Batch(frames.of(table, read.num_rows, file), places, (number << ROW_BITS) + start + 1)
             start += read.num_rows
 
 

@@ -98,7 +98,7 @@ class _Search:
         name, segments = _split(os.path.expanduser(path), self._tree)
         start = self._tree.entry(name or ".")
         if start is None:
-            _allow_absent(name, bool(segments), may_be_empty)
+            _allow_absent(name, self._tree, bool(segments), may_be_empty)
         elif start.is_folder:
             start, pattern = start if name else start._replace(name=""), Pattern.of(segments)
             if log := self._logs.around(start):
@@ -161,9 +161,16 @@ class _Search:
         return _live_files(log, self._tree, pattern, folder)
 
 
-def _allow_absent(path: str, starts_pattern: bool, may_be_empty: bool) -> None:
+def _allow_absent(path: str, tree: Tree, starts_pattern: bool, may_be_empty: bool) -> None:
     """Raises unless finding nothing at this path is an ordinary outcome."""
-    if remote.is_url(path):  # a prefix exists only while it has objects
+    if remote.is_url(path):  # a prefix exists only while it has objects, but its bucket must be there
+        bucket = "/".join(path.split("/")[:3])
+        try:
+            is_there = tree.entry(bucket) is not None
+        except InputError:  # permission may be limited to a prefix
+            return
+        if not is_there:
+            raise InputError(f"{bucket} does not exist.", Place(path))
         return
     folder, name = os.path.split(path)
     has_folder = os.path.isdir(folder or ".")

@@ -102,7 +102,7 @@ class _Decoder:
     def whole_files(self, footers: Iterable[Footer]) -> Iterator[Batch]:
         """Small files of one schema are joined, since each batch has a fixed cost."""
         selector, coded = self._latest, list[int]()
-        tables: list[Any] = []
+        columns: list[list[Any]] = []  # of each file
         spans: list[Span] = []
         held = 0
         for footer in footers:
@@ -110,8 +110,8 @@ class _Decoder:
             own = self._selector(footer, selector) if 0 < rows < SMALL_ROWS else None
             own_coded = own.dictionaries(footer, 0) if own and rows >= _WORTH_CODING else []
             if selector and spans and (own is not selector or own_coded != coded or held >= _BATCH_ROWS):
-                yield from self._batch(selector, pa.concat_tables(tables), spans)
-                tables, spans, held = [], [], 0
+                yield from self._batch(selector, _joined(selector.fields, columns, held), spans)
+                columns, spans, held = [], [], 0
             if own is None:
                 yield from itertools.chain.from_iterable(self.pieces(footer))
                 continue
@@ -119,11 +119,11 @@ class _Decoder:
             if self._request.where and not any(selector.may_keep(footer, group) for group in footer.groups()):
                 self._skip(span)
                 continue
-            tables.append(footer.read_all(selector.leaves(), coded))
+            columns.append(footer.read_columns(selector.fields.values(), coded))
             spans.append(span)
             held += rows
         if selector and spans:
-            yield from self._batch(selector, pa.concat_tables(tables), spans)
+            yield from self._batch(selector, _joined(selector.fields, columns, held), spans)
 
     def _selector(self, footer: Footer, likely: Selector | None) -> Selector:
         """Neighbouring files mostly have one schema, which is then studied once."""
@@ -135,9 +135,9 @@ class _Decoder:
         constants, start = run.constants, run.start
         with footer.opened(selector.dictionaries(footer, run.groups.start)) as reader:
 
-            def decoded(left_out: Collection[str]) -> Iterable[Any]:
+            def decoded(left_out: Collection[str]) -> Any:
                 leaves = selector.leaves(left_out)
-                return iter(reader.iter_batches(_BATCH_ROWS, list(run.groups), leaves, use_threads=False))
+                return reader.iter_batches(_BATCH_ROWS, list(run.groups), leaves, use_threads=False)
 
             reads = decoded(constants)
             if not self._request.times.isdisjoint(constants):
@@ -157,7 +157,7 @@ class _Decoder:
         """What was read from these spans, without the deleted rows. Nothing, if all are deleted."""
         file = spans[0].file
         with file.blamed():
-            frame = self._frames.of(selector.projection.columns(read, spans, constants), read.num_rows, file)
+            frame = self._frames.of(selector.projection.table(read, spans, constants), read.num_rows, file)
         batch = Batch(frame, self._places, _origin(spans))
         if any(span.file.deleted for span in spans):
             batch = batch.filter(pl.Series(~np.concatenate([_deleted_in(span) for span in spans])))
@@ -167,6 +167,15 @@ class _Decoder:
     def _skip(self, span: Span) -> None:
         deleted = int(_deleted_in(span).sum()) if span.file.deleted else 0
         self._request.on_skip([span.number], span.rows - deleted)
+
+
+def _joined(names: Iterable[str], files: list[list[Any]], rows: int) -> Any:
+    """The columns of several files as one table."""
+    table = {}
+    for name, columns in zip(names, zip(*files, strict=True), strict=True):
+        chunked = pa.chunked_array([chunk for column in columns for chunk in column.chunks])
+        table[name] = chunked.combine_chunks() if pa.types.is_primitive(chunked.type) else chunked
+    return pa.table(table) if table else pa.table({"": pa.nulls(rows)})
 
 
 def _origin(spans: list[Span]) -> int | NDArray[np.int64]:

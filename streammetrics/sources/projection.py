@@ -47,8 +47,8 @@ class Projection:
             ]
         found = request.resolve([name for name, _ in offered], file.place)
         self.origins = {name: offered[i][1] for name, i in found.items()}
-        # Ids and numberings are in a schema's metadata, which otherwise may differ between files that share this.
-        self.rests_on_metadata = bool(file.table) or any(origin.numbering is not None for _, origin in offered)
+        self.fields = sorted({origin.path[0] for origin in self.origins.values() if origin.path})  # that must be read
+        self.is_numbered = any(origin.numbering is not None for _, origin in offered)
 
     def _in_table(self, column: Column) -> Origin:
         ids = {_field_id(field): path for path, field in self.stored.items()}
@@ -71,7 +71,7 @@ class Projection:
             return value
         return pa.scalar(None, origin.kind) if origin.column.default is None else origin.column.default
 
-    def columns(self, read: Any, spans: Sequence[Span], constants: Mapping[str, Any] = {}) -> dict[str, Any]:
+    def table(self, read: Any, spans: Sequence[Span], constants: Mapping[str, Any] = {}) -> Any:
         """The requested columns, for rows that were read from these spans. `constants` were left unread."""
         columns = {}
         for name, origin in self.origins.items():
@@ -81,7 +81,14 @@ class Projection:
                 columns[name] = _as_type(_at(read, origin.path), origin.kind)
             else:
                 columns[name] = pa.chunked_array([self._unstored(name, span) for span in spans])
-        return columns
+        fields = [pa.field(name, column.type, metadata=self.annotation(name)) for name, column in columns.items()]
+        return pa.Table.from_arrays(list(columns.values()), schema=pa.schema(fields))
+
+    def annotation(self, name: str) -> dict[bytes, bytes] | None:
+        """A column's metadata, if it gives its values another meaning, as for pandas' periods and Polars' enums."""
+        path = self.origins[name].path
+        metadata = (self.stored[path].metadata if path else None) or {}
+        return metadata if any(key.startswith((b"ARROW:extension", b"_PL_ENUM")) for key in metadata) else None
 
     def _unstored(self, name: str, span: Span) -> Any:
         if (numbering := self.origins[name].numbering) is None:
@@ -93,7 +100,7 @@ class Projection:
         if name in self._request.keys and is_text(value.type):
             codes = pa.repeat(pa.scalar(0 if value.is_valid else None, pa.int32()), rows)
             return pa.DictionaryArray.from_arrays(codes, pa.array([value.as_py() or ""]), safe=False)
-        return pa.repeat(value, rows)
+        return pa.repeat(value, rows) if value.is_valid else pa.nulls(rows, value.type)
 
 
 def is_text(kind: Any) -> bool:

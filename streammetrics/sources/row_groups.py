@@ -25,32 +25,35 @@ class Selector:
         self._rows = sum(footer.counts)
         try:
             self.projection = Projection(footer.schema(), self._rows, footer.file, request)
-            paths = [tuple(path) for path in footer.reader.column_paths]
+            self._annotations = footer.reader.metadata.metadata, footer.reader.column_paths
         except (UnicodeError, pa.ArrowException) as error:
             raise footer.file.unreadable(error) from None
         # A nested column is stored as several leaves.
+        paths = [tuple(path) for path in footer.reader.column_paths]
         self._leaves = {
             name: [i for i, path in enumerate(paths) if path[: len(origin.path)] == origin.path]
             for name, origin in self.projection.origins.items()
             if origin.path
         }
-        self._all_leaves = sorted({leaf for leaves in self._leaves.values() for leaf in leaves})
+        # The top-level columns that hold them, with their numbers.
+        self.fields = {name: self._arrow_schema.names.index(name) for name in self.projection.fields}
         self._keys = [name for name in self._leaves if name in request.keys]
         self._text_keys = [self._leaves[name][0] for name in self._keys if is_text(self.projection.origins[name].kind)]
 
     def suits(self, footer: Footer) -> bool:
         """The leaves alone lack time zones and the names of lists, and the Arrow schema hides INT96."""
-        reader, exactly = footer.reader, self.projection.rests_on_metadata
-        return bool(
-            footer.file.table is self._table
-            and reader.metadata.schema.equals(self._leaf_schema)
-            and reader.schema_arrow.equals(self._arrow_schema, check_metadata=exactly)
-            and (self._table or not exactly or sum(footer.counts) == self._rows)
-        )
+        reader, metadata = footer.reader, footer.reader.metadata
+        if footer.file.table is not self._table or not metadata.schema.equals(self._leaf_schema):
+            return False
+        if self.projection.is_numbered and metadata.num_rows != self._rows:
+            return False
+        if (metadata.metadata, reader.column_paths) == self._annotations:
+            return True
+        # pandas notes each file's length, which mostly changes nothing.
+        matters = self._table or self.projection.is_numbered
+        return not matters and bool(reader.schema_arrow.equals(self._arrow_schema))
 
-    def leaves(self, left_out: Collection[str] = ()) -> list[int]:
-        if not left_out:
-            return self._all_leaves
+    def leaves(self, left_out: Collection[str]) -> list[int]:
         return sorted({leaf for name, leaves in self._leaves.items() if name not in left_out for leaf in leaves})
 
     def dictionaries(self, footer: Footer, group: int) -> list[int]:
@@ -120,6 +123,6 @@ class Selector:
         origin = self.projection.origins[name]
         assert origin.path
         stored = self.projection.stored[origin.path].type
-        if stored != origin.kind or pa.types.is_nested(stored):
+        if stored != origin.kind or pa.types.is_nested(stored) or self.projection.annotation(name):
             return None
         return bounds_of(footer.reader.metadata.row_group(group).column(self._leaves[name][0]), stored)

@@ -1,4 +1,6 @@
 import datetime as dt
+import subprocess
+import sys
 import uuid
 from decimal import Decimal
 from pathlib import Path
@@ -100,6 +102,25 @@ def test_periods_are_their_starts(groups, here):
     frame.to_parquet("a.parquet")
     expected = {dt.datetime(2024, 1, 1): 1, dt.datetime(2024, 3, 1): 2, None: 3}
     assert groups("a.parquet") == groups("a.parquet", time="k") == groups(frame) == expected
+
+
+def test_periods_are_known_in_a_process_that_has_not_imported_pandas(here):
+    pd.DataFrame({"k": pd.Period("2024-03", "M"), "y_true": 0, "y_pred": np.ones(40_000)}).to_parquet("a.parquet")
+    command = [sys.executable, "-m", "streammetrics", "evaluate", "a.parquet", "--by", "k", "--format", "csv"]
+    assert "2024-03-01" in subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+@pytest.mark.parametrize("method", ["write_parquet", "write_ipc"])
+def test_an_enum_keeps_its_order(groups, here, method):
+    levels = ["low", "mid", "high"]
+    getattr(pl.DataFrame({"k": pl.Series(levels[::-1], dtype=pl.Enum(levels)), "y": 0, "p": 1}), method)("a")
+    assert list(groups("a")) == levels
+
+
+def test_small_files_may_each_have_their_own_dictionary(groups, here):
+    for i, keys in enumerate([["a", "b"], ["b", None], ["c", "a"], [None, None]]):
+        pq.write_table(pa.table({"k": pa.array(keys * 600, pa.string()), "y": [0] * 1200, "p": [i] * 1200}), f"{i}.pq")
+    assert groups(".") == pytest.approx({"a": 1, "b": 0.5, "c": 2, None: 7 / 3})
 
 
 def test_other_extension_types_are_read_as_stored(groups, refusal, here):

@@ -20,6 +20,8 @@ from polars.testing import assert_frame_equal
 
 import streammetrics as sm
 from streammetrics.execution import jobs, worker
+from streammetrics.options import Reading
+from streammetrics.sources.listing import list_files
 from streammetrics.storage import remote
 
 KEY, SECRET, TOKEN = "DUMMYKEYID4711", "dummy-secret-4711", "dummy-token-4711"
@@ -228,6 +230,8 @@ def test_faults_name_the_url(bucket):
     for path, message in expected.items():
         with pytest.raises(sm.InputError, match=message):
             bucket.evaluate(path)
+    with pytest.raises(sm.InputError, match="s3://no-such-bucket does not exist"):
+        list_files(["s3://no-such-bucket/in/*.csv"], Reading(storage_options=bucket.options), [], may_be_empty=True)
     with pytest.raises(sm.StreamMetricsError, match=f"{bucket.url}/absent.state cannot be reached"):
         sm.load(f"{bucket.url}/absent.state", storage_options=bucket.options)
     with pytest.raises(sm.StreamMetricsError, match=r"s3://no-such-bucket/a\.state cannot be reached"):
