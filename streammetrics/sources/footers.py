@@ -7,12 +7,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
-import pyarrow.parquet as pq
+from pyarrow._parquet import ParquetReader  # pyarrow.parquet would add 14 ms to start-up, for object stores' clients
 
 from streammetrics.errors import InputError, Place, reason
 from streammetrics.sources.files import File
 from streammetrics.sources.projection import Path, fields_of, is_text
-from streammetrics.sources.sql import Bounds
 
 # Bytes up to which a file is read whole. They are also what one request to an object store asks for.
 SMALL_FILE, SMALL_OBJECT = 1 << 19, 1 << 23
@@ -104,7 +103,7 @@ def read_footer(number: int, file: File) -> Footer:
 
 
 def _reader(source: Any, **options: Any) -> Any:
-    reader = pq.ParquetReader()
+    reader = ParquetReader()
     reader.open(
         source,
         pre_buffer=False,  # without this and a buffer size, pyarrow holds a whole row group
@@ -116,22 +115,30 @@ def _reader(source: Any, **options: Any) -> Any:
     return reader
 
 
-def bounds_of(chunk: Any, kind: Any) -> Bounds | None:
+class Extent(NamedTuple):
+    """Of a column in a row group. Both ends are None if all its values are null, and NaN is not counted."""
+
+    low: Any
+    high: Any
+    has_nulls: bool
+
+
+def extent_of(chunk: Any, kind: Any) -> Extent | None:
     """None unless the statistics of this column chunk speak of the values that it is read as, of this Arrow type."""
     statistics = chunk.statistics
     if statistics is None or chunk.physical_type == "INT96":
         return None
     if not statistics.has_min_max:
-        return Bounds(None, None, True) if statistics.null_count == chunk.num_values else None
+        return Extent(None, None, True) if statistics.null_count == chunk.num_values else None
     has_nulls = statistics.null_count != 0  # it is None if it is not known
     kind = kind.value_type if pa.types.is_dictionary(kind) and not kind.ordered else kind
     # Text that was cut short may end inside a character, and a time may lie outside Python's years.
     with contextlib.suppress(ValueError, OverflowError):
         if pa.types.is_timestamp(kind):
-            return Bounds(_time(statistics.min_raw, kind), _time(statistics.max_raw, kind), has_nulls)
+            return Extent(_time(statistics.min_raw, kind), _time(statistics.max_raw, kind), has_nulls)
         plain = kind in (pa.float32(), pa.float64(), pa.bool_(), pa.date32())
         if plain or pa.types.is_integer(kind) or pa.types.is_decimal128(kind) or is_text(kind):
-            return Bounds(statistics.min, statistics.max, has_nulls)
+            return Extent(statistics.min, statistics.max, has_nulls)
     return None
 
 

@@ -8,10 +8,9 @@ import pyarrow as pa
 from streammetrics.errors import InputError
 from streammetrics.sources.batch import Batch
 from streammetrics.sources.conversions import from_arrow
-from streammetrics.sources.footers import Footer, bounds_of
+from streammetrics.sources.footers import Extent, Footer, extent_of
 from streammetrics.sources.projection import Projection, is_text
 from streammetrics.sources.request import Request
-from streammetrics.sources.sql import Bounds
 
 _MOST_HELD = 1 << 20  # rows of a group, which must all be seen before its times can be left unread
 
@@ -67,6 +66,8 @@ class Selector:
         """False if the row group's statistics and the file's partitions show that no row can pass `where`."""
         if (where := self._request.where) is None:
             return True
+        from streammetrics.sources.sql import Bounds  # a scan without `where` is spared SQL's imports
+
         bounds: dict[str, Any] = {}
         partitions = footer.file.partitions
         in_folders = self._request.find(keys := list(partitions)) if partitions else {}
@@ -74,8 +75,8 @@ class Selector:
             origin = self.projection.origins.get(name)
             if origin is None and name in in_folders:
                 bounds[name] = partitions[keys[in_folders[name][0]]]
-            elif origin and origin.path and (known := self._bounds(footer, group, name)):
-                bounds[name] = known
+            elif origin and origin.path and (known := self._extent(footer, group, name)):
+                bounds[name] = Bounds(*known)
             elif origin and origin.column and not origin.path and not isinstance(origin.kind, pa.BaseExtensionType):
                 value = self.projection.logged(name, footer.file).as_py()
                 bounds[name] = Bounds(value, value, value is None)
@@ -88,7 +89,7 @@ class Selector:
             kind = self.projection.origins[name].kind
             # The statistics of floats leave out NaN, and we round those of times.
             is_exact = is_text(kind) or pa.types.is_integer(kind) or kind in (pa.date32(), pa.bool_())
-            known = self._bounds(footer, group, name) if is_exact else None
+            known = self._extent(footer, group, name) if is_exact else None
             if known and known.low == known.high and not known.has_nulls:
                 constants[name] = pa.scalar(known.low, kind)
         return constants
@@ -108,7 +109,7 @@ class Selector:
             pa.types.is_timestamp(kind) and all(pa.types.is_floating(n) or pa.types.is_integer(n) for n in numbers)
         ):
             return {}
-        known = self._bounds(footer, group, time)
+        known = self._extent(footer, group, time)
         if known is None or known.has_nulls:
             return {}
         ends = pa.array([known.low, known.high], kind)
@@ -119,10 +120,10 @@ class Selector:
             return {}
         return {time: ends[1]} if first == last else {}
 
-    def _bounds(self, footer: Footer, group: int, name: str) -> Bounds | None:
+    def _extent(self, footer: Footer, group: int, name: str) -> Extent | None:
         origin = self.projection.origins[name]
         assert origin.path
         stored = self.projection.stored[origin.path].type
         if stored != origin.kind or pa.types.is_nested(stored) or self.projection.annotation(name):
             return None
-        return bounds_of(footer.reader.metadata.row_group(group).column(self._leaves[name][0]), stored)
+        return extent_of(footer.reader.metadata.row_group(group).column(self._leaves[name][0]), stored)
