@@ -1,10 +1,14 @@
-"""The columns of Parquet and Arrow files, as frames."""
+"""The columns of Parquet and Arrow files, as frames.
+
+Python values become columns through Polars, never `pa.array` or `pa.scalar`, whose first use imports pandas.
+"""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 
@@ -12,8 +16,17 @@ from streammetrics.sources.batch import ROW_BITS, Batch
 from streammetrics.sources.conversions import from_arrow, with_codes_checked
 from streammetrics.sources.files import File
 from streammetrics.sources.frames import LIBRARY_ERRORS, read_frames
-from streammetrics.sources.projection import is_text
+from streammetrics.sources.projection import Projection, is_text
 from streammetrics.sources.request import Request
+
+
+class Span(NamedTuple):
+    """Consecutive rows of a file, which count from 0."""
+
+    number: int
+    file: File
+    start: int
+    rows: int
 
 
 class FrameMaker:
@@ -25,17 +38,38 @@ class FrameMaker:
         # By thread and key: the last dictionary, as it was read and as it was coded.
         self._latest: dict[tuple[int, str], tuple[Any, pl.Series]] = {}
 
-    def of(self, table: Any, rows: int, file: File) -> pl.DataFrame:
-        """`rows` matters if the table has no columns."""
-        coded = [field.name for field in table.schema if field.name in self._keys and _is_coded_text(field)]
-        plain = table.drop_columns(coded) if coded else table
+    def of(
+        self, projection: Projection, read: Any, spans: Sequence[Span], constants: Mapping[str, pl.Series] = {}
+    ) -> pl.DataFrame:
+        """The requested columns, for rows that were read from these spans. `constants` have one value, and were not."""
+        stored = [name for name, origin in projection.origins.items() if origin.path and name not in constants]
         try:
-            frame = pl.DataFrame(height=rows)
-            if plain.num_columns:
-                frame = from_arrow(with_codes_checked(plain), {name: i for i, name in enumerate(plain.column_names)})
-            return frame.hstack([self._categorical(name, table[name]) for name in coded]) if coded else frame
+            table = projection.stored_columns(read, stored)
+            coded = [field.name for field in table.schema if field.name in self._keys and _is_coded_text(field)]
+            columns = [self._categorical(name, table[name]) for name in coded]
+            for name, origin in projection.origins.items():
+                if name in constants:
+                    columns.append(self._repeated(constants[name], spans))
+                elif origin.numbering is not None:
+                    columns.append(_numbered(name, origin.numbering, spans))
+                elif origin.path is None:
+                    logged = pa.chunked_array([projection.logged(name, span.file) for span in spans])
+                    columns.append(self._repeated(series_of(name, logged), spans))
+            if not (plain := {name: i for i, name in enumerate(stored) if name not in coded}):
+                return pl.DataFrame(columns) if columns else pl.DataFrame(height=read.num_rows)
+            with_codes_checked(table.select(list(plain)))
+            frame = from_arrow(table, plain)
+            return frame.hstack(columns) if columns else frame
         except LIBRARY_ERRORS as error:
-            raise file.unreadable(error) from None
+            raise spans[0].file.unreadable(error) from None
+
+    def _repeated(self, values: pl.Series, spans: Sequence[Span]) -> pl.Series:
+        """From one value for each span."""
+        if values.name in self._keys and values.dtype == pl.String:
+            values = values.cast(self._text)
+        if len(spans) == 1:
+            return values.new_from_index(0, spans[0].rows)
+        return values[np.repeat(np.arange(len(spans), dtype=np.uint32), [span.rows for span in spans])]
 
     def _categorical(self, name: str, column: Any) -> pl.Series:
         """Only the dictionary's texts are hashed. The rows' codes are looked up, which also checks their range."""
@@ -46,11 +80,21 @@ class FrameMaker:
             column = column.combine_chunks()
         dictionary, slot = column.dictionary, (threading.get_ident(), name)
         if slot not in self._latest or not self._latest[slot][0].equals(dictionary):
-            self._latest[slot] = dictionary, pl.Series(name, dictionary).cast(self._text)
+            self._latest[slot] = dictionary, series_of(name, dictionary).cast(self._text)
         # Unsigned, since Polars would count a negative code from the end.
         codes = column.indices
         codes = codes.view(pa.uint32()) if codes.type == pa.int32() else codes.cast(pa.uint32())
-        return self._latest[slot][1][pl.Series(codes)]
+        return self._latest[slot][1][series_of(name, codes)]
+
+
+def series_of(name: str, values: Any) -> pl.Series:
+    """From an Arrow array. Polars' own constructor would import pyarrow.compute, which takes 40 ms."""
+    return from_arrow(pa.Table.from_arrays([values], [name]), {name: 0}).to_series()
+
+
+def _numbered(name: str, numbering: range, spans: Sequence[Span]) -> pl.Series:
+    ranges = [numbering[span.start : span.start + span.rows] for span in spans]
+    return pl.Series(name, np.concatenate([np.arange(each.start, each.stop, each.step) for each in ranges]))
 
 
 def _is_coded_text(field: Any) -> bool:

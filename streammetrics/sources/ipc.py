@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from streammetrics.options import Reading
 from streammetrics.sources.batch import BATCH_ROWS, ROW_BITS, SMALL_ROWS, Batch, Piece, as_pieces, coalesce
-from streammetrics.sources.columnar import FrameMaker, read_with_polars
+from streammetrics.sources.columnar import FrameMaker, Span, read_with_polars
 from streammetrics.sources.files import File
-from streammetrics.sources.projection import Projection, Span
+from streammetrics.sources.projection import Projection
 from streammetrics.sources.request import Request
 
 
@@ -40,8 +40,8 @@ def _read(number: int, file: File, places: Sequence[str], request: Request, fram
             batches = reader = pa.ipc.open_stream(content)
         projection, start = Projection(reader.schema, None, file, request), 0
         for read in _resized(batch.select(projection.fields) for batch in batches):
-            table = projection.table(read, [Span(number, file, start, read.num_rows)])
-            yield Batch(frames.of(table, read.num_rows, file), places, (number << ROW_BITS) + start + 1)
+            frame = frames.of(projection, read, [Span(number, file, start, read.num_rows)])
+            yield Batch(frame, places, (number << ROW_BITS) + start + 1)
             start += read.num_rows
 
 

@@ -15,10 +15,9 @@ from numpy.typing import NDArray
 from streammetrics.options import Reading
 from streammetrics.resources.threads import REQUESTS, ordered_map
 from streammetrics.sources.batch import BATCH_ROWS, ROW_BITS, SMALL_ROWS, Batch, Piece, as_pieces
-from streammetrics.sources.columnar import FrameMaker, read_with_polars
+from streammetrics.sources.columnar import FrameMaker, Span, read_with_polars
 from streammetrics.sources.files import File
 from streammetrics.sources.footers import Footer, is_small, read_footer
-from streammetrics.sources.projection import Span
 from streammetrics.sources.request import Request
 from streammetrics.sources.row_groups import Selector
 
@@ -67,7 +66,7 @@ class _Run(NamedTuple):
 
     groups: range
     start: int  # the number of its first row, from 0
-    constants: dict[str, Any]
+    constants: dict[str, pl.Series]
 
 
 class _Decoder:
@@ -93,7 +92,7 @@ class _Decoder:
             # Alone, a small row group would make too small a batch.
             constants = selector.constants(footer, group) if rows >= SMALL_ROWS else {}
             last = runs[-1] if runs and runs[-1].groups.stop == group else None
-            if last and last.constants == constants and start - last.start < 3 * _BATCH_ROWS:
+            if last and _are_alike(last.constants, constants) and start - last.start < 3 * _BATCH_ROWS:
                 runs[-1] = last._replace(groups=range(last.groups.start, group + 1))
             else:
                 runs.append(_Run(range(group, group + 1), start, constants))
@@ -152,13 +151,10 @@ class _Decoder:
                 start += read.num_rows
 
     def _batch(
-        self, selector: Selector, read: Any, spans: list[Span], constants: Mapping[str, Any] = {}
+        self, selector: Selector, read: Any, spans: list[Span], constants: Mapping[str, pl.Series] = {}
     ) -> Iterator[Batch]:
         """What was read from these spans, without the deleted rows. Nothing, if all are deleted."""
-        file = spans[0].file
-        with file.blamed():
-            frame = self._frames.of(selector.projection.table(read, spans, constants), read.num_rows, file)
-        batch = Batch(frame, self._places, _origin(spans))
+        batch = Batch(self._frames.of(selector.projection, read, spans, constants), self._places, _origin(spans))
         if any(span.file.deleted for span in spans):
             batch = batch.filter(pl.Series(~np.concatenate([_deleted_in(span) for span in spans])))
         if batch.frame.height:
@@ -167,6 +163,10 @@ class _Decoder:
     def _skip(self, span: Span) -> None:
         deleted = int(_deleted_in(span).sum()) if span.file.deleted else 0
         self._request.on_skip([span.number], span.rows - deleted)
+
+
+def _are_alike(one: dict[str, pl.Series], other: dict[str, pl.Series]) -> bool:
+    return one.keys() == other.keys() and all(one[name].equals(other[name]) for name in one)
 
 
 def _joined(names: Iterable[str], files: list[list[Any]], rows: int) -> Any:
@@ -197,6 +197,6 @@ def _deleted_in(span: Span) -> NDArray[np.bool_]:
 def _has_gaps(read: Any) -> bool:
     """Whether any value is null or NaN. Statistics do not count NaN, but it is the minimum of whatever holds it."""
     return any(
-        column.null_count or (pa.types.is_floating(column.type) and np.isnan(column.to_numpy().min()))
+        column.null_count or (pa.types.is_floating(column.type) and np.isnan(np.from_dlpack(column).min()))
         for column in read.columns
     )

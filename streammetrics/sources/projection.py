@@ -1,10 +1,9 @@
-"""Where the requested columns are in a file that has an Arrow schema, and how to make those that it does not store."""
+"""Where the requested columns are in a file that has an Arrow schema, or else in its table's log."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from streammetrics.sources.files import File
@@ -23,19 +22,9 @@ class Origin(NamedTuple):
     column: Column | None = None
 
 
-class Span(NamedTuple):
-    """Consecutive rows of a file, which count from 0."""
-
-    number: int
-    file: File
-    start: int
-    rows: int
-
-
 class Projection:
     def __init__(self, schema: Any, rows: int | None, file: File, request: Request) -> None:
         """`rows` is how many the file has, if that is known."""
-        self._request = request
         self.stored = dict(fields_of(schema))
         if file.table and file.table.columns:
             offered = [(column.name, self._in_table(column)) for column in file.table.columns]
@@ -63,44 +52,28 @@ class Projection:
         return Origin(column.kind if widens or path is None else self.stored[path].type, path, column=column)
 
     def logged(self, name: str, file: File) -> Any:
-        """The value of a table's column that a file does not store: its partition's, its default, or null."""
+        """As an array of one, the value of a table's column that a file lacks: its partition's, a default, or null."""
         origin = self.origins[name]
         assert origin.column
         value = file.partitions.get(origin.column.name)
-        if isinstance(value, pa.Scalar):
-            return value
-        return pa.scalar(None, origin.kind) if origin.column.default is None else origin.column.default
+        value = value if isinstance(value, pa.Scalar) else origin.column.default
+        return pa.repeat(value, 1) if value is not None and value.is_valid else pa.nulls(1, origin.kind)
 
-    def table(self, read: Any, spans: Sequence[Span], constants: Mapping[str, Any] = {}) -> Any:
-        """The requested columns, for rows that were read from these spans. `constants` were left unread."""
-        columns = {}
-        for name, origin in self.origins.items():
-            if name in constants:
-                columns[name] = self._repeated(name, constants[name], read.num_rows)
-            elif origin.path:
-                columns[name] = _as_type(_at(read, origin.path), origin.kind)
-            else:
-                columns[name] = pa.chunked_array([self._unstored(name, span) for span in spans])
-        fields = [pa.field(name, column.type, metadata=self.annotation(name)) for name, column in columns.items()]
-        return pa.Table.from_arrays(list(columns.values()), schema=pa.schema(fields))
+    def stored_columns(self, read: Any, names: Sequence[str]) -> Any:
+        """Some of the requested columns, as a table, from what was read."""
+        fields, columns = [], []
+        for name in names:
+            origin = self.origins[name]
+            assert origin.path
+            columns.append(_as_type(_at(read, origin.path), origin.kind))
+            fields.append(pa.field(name, columns[-1].type, metadata=self.annotation(name)))
+        return pa.Table.from_arrays(columns, schema=pa.schema(fields))
 
     def annotation(self, name: str) -> dict[bytes, bytes] | None:
         """A column's metadata, if it gives its values another meaning, as for pandas' periods and Polars' enums."""
         path = self.origins[name].path
         metadata = (self.stored[path].metadata if path else None) or {}
         return metadata if any(key.startswith((b"ARROW:extension", b"_PL_ENUM")) for key in metadata) else None
-
-    def _unstored(self, name: str, span: Span) -> Any:
-        if (numbering := self.origins[name].numbering) is None:
-            return self._repeated(name, self.logged(name, span.file), span.rows)
-        numbers = numbering[span.start : span.start + span.rows]
-        return pa.array(np.arange(numbers.start, numbers.stop, numbers.step))
-
-    def _repeated(self, name: str, value: Any, rows: int) -> Any:
-        if name in self._request.keys and is_text(value.type):
-            codes = pa.repeat(pa.scalar(0 if value.is_valid else None, pa.int32()), rows)
-            return pa.DictionaryArray.from_arrays(codes, pa.array([value.as_py() or ""]), safe=False)
-        return pa.repeat(value, rows) if value.is_valid else pa.nulls(rows, value.type)
 
 
 def is_text(kind: Any) -> bool:

@@ -3,11 +3,12 @@
 from collections.abc import Collection
 from typing import Any
 
+import polars as pl
 import pyarrow as pa
 
 from streammetrics.errors import InputError
 from streammetrics.sources.batch import Batch
-from streammetrics.sources.conversions import from_arrow
+from streammetrics.sources.columnar import series_of
 from streammetrics.sources.footers import Extent, Footer, extent_of
 from streammetrics.sources.projection import Projection, is_text
 from streammetrics.sources.request import Request
@@ -78,12 +79,12 @@ class Selector:
             elif origin and origin.path and (known := self._extent(footer, group, name)):
                 bounds[name] = Bounds(*known)
             elif origin and origin.column and not origin.path and not isinstance(origin.kind, pa.BaseExtensionType):
-                value = self.projection.logged(name, footer.file).as_py()
+                value = self.projection.logged(name, footer.file)[0].as_py()
                 bounds[name] = Bounds(value, value, value is None)
         return where.may_keep(bounds)
 
-    def constants(self, footer: Footer, group: int) -> dict[str, Any]:
-        """The columns of a row group for which one Arrow scalar will do, so that they need no decoding."""
+    def constants(self, footer: Footer, group: int) -> dict[str, pl.Series]:
+        """The columns of a row group for which one value will do, so that they need no decoding."""
         constants = self._sole_bucket(footer, group)
         for name in self._keys:
             kind = self.projection.origins[name].kind
@@ -91,10 +92,10 @@ class Selector:
             is_exact = is_text(kind) or pa.types.is_integer(kind) or kind in (pa.date32(), pa.bool_())
             known = self._extent(footer, group, name) if is_exact else None
             if known and known.low == known.high and not known.has_nulls:
-                constants[name] = pa.scalar(known.low, kind)
+                constants[name] = pl.Series(name, [known.low], series_of(name, pa.nulls(0, kind)).dtype)
         return constants
 
-    def _sole_bucket(self, footer: Footer, group: int) -> dict[str, Any]:
+    def _sole_bucket(self, footer: Footer, group: int) -> dict[str, pl.Series]:
         """A row group's latest time, by its column, if that can stand for all its times while no number is missing."""
         clock, rows = self._request.clock, footer.counts[group]
         if clock is None or footer.file.deleted or rows > _MOST_HELD:
@@ -112,13 +113,13 @@ class Selector:
         known = self._extent(footer, group, time)
         if known is None or known.has_nulls:
             return {}
-        ends = pa.array([known.low, known.high], kind)
-        frame = from_arrow(pa.table([ends], names=[time]), {time: 0})
+        statistics = footer.reader.metadata.row_group(group).column(self._leaves[time][0]).statistics
+        ends = series_of(time, pl.Series([statistics.min_raw, statistics.max_raw]).to_arrow().view(kind))
         try:
-            first, last = clock.buckets(Batch(frame, [footer.file.place], 1), frame.to_series()).to_physical()
+            first, last = clock.buckets(Batch(ends.to_frame(), [footer.file.place], 1), ends).to_physical()
         except InputError:  # the rows will raise it again, and locate it
             return {}
-        return {time: ends[1]} if first == last else {}
+        return {time: ends.tail(1)} if first == last else {}
 
     def _extent(self, footer: Footer, group: int, name: str) -> Extent | None:
         origin = self.projection.origins[name]

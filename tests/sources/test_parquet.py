@@ -15,6 +15,11 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import streammetrics as sm
+from streammetrics.options import Reading
+from streammetrics.options.spans import Span
+from streammetrics.sources.request import Request
+from streammetrics.sources.source import Source
+from streammetrics.sources.times import Clock
 
 FRAME = pl.DataFrame({"k": ["a", "b"], "y": [1.5, 2], "p": [2.0, 4.25]})
 
@@ -232,3 +237,26 @@ def test_a_key_that_is_constant_in_a_row_group_is_not_decoded(score, here, sorte
     spoil("a.parquet", 1, sorted_rows.columns.index("k"))
     counts = score("a.parquet", by="k").to_polars().select("k", "n")
     assert dict(counts.rows()) == {"a": 40_000, "b": 80_000, "é": 40_000, "f": 40_000}
+
+
+def test_a_scan_by_keys_does_not_import_pandas(here, sorted_rows):
+    WRITERS["pyarrow"](sorted_rows, "a.parquet")
+    scan = "sm.Accumulator(y_true='y', y_pred='p', by=['k', 'mixed', 'day']).update('a.parquet')"
+    program = f"import sys, streammetrics as sm; {scan}; assert 'pandas' not in sys.modules"
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize("gap", [None, float("nan"), "null"])
+def test_times_within_one_bucket_are_decoded_only_if_a_row_may_not_be_scored(here, gap):
+    times = np.datetime64("2024-01-01", "ns") + np.arange(120_000) * np.timedelta64(1, "s")  # a day is 86,400
+    p = pl.Series(np.ones(len(times)))
+    p = p if gap is None else p.scatter(39_999, None if gap == "null" else gap)
+    WRITERS["pyarrow"](pl.DataFrame({"p": p, "t": times}), "a.parquet")
+    clock = Clock(Span.parse("1d"), None, None)
+    request = Request(("p", "t"), numbers=frozenset("p"), times=frozenset("t"), clock=clock)
+    pieces = Source.of("a.parquet", Reading()).pieces(request, Reading())
+    expected = times.copy()
+    expected[40_000:80_000] = times[79_999]
+    if gap is None:
+        expected[:40_000] = times[39_999]
+    assert np.array_equal(pl.concat(batch.frame["t"] for piece in pieces for batch in piece).to_numpy(), expected)

@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import unquote
 
 import deltalake
-import numpy as np
+import polars as pl
 import pyarrow as pa
 
 from streammetrics.errors import InputError, OptionError, Place, listing
@@ -85,10 +85,9 @@ def _files(table: Any, root: str) -> list[LiveFile]:
 
 def _deleted(table: Any) -> dict[str, Deleted | None]:
     deleted = {}
-    for batch in pa.RecordBatchReader.from_stream(table.deletion_vectors()):
-        for uri, kept in zip(batch["filepath"].to_pylist(), batch["selection_vector"], strict=True):
-            rows = np.flatnonzero(~kept.values.to_numpy(zero_copy_only=False))
-            deleted[location_of(unquote(uri))] = Deleted.of(rows)
+    for batch in map(pl.DataFrame, table.deletion_vectors()):
+        for uri, kept in zip(batch["filepath"], batch["selection_vector"], strict=True):
+            deleted[location_of(unquote(uri))] = Deleted.of((~kept).arg_true().to_numpy())
     return deleted
 
 

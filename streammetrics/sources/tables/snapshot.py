@@ -46,7 +46,7 @@ class Deleted:
         """From row numbers, which count from 0."""
         if not len(rows):
             return None
-        mask = np.zeros(rows.max() + 1, dtype=bool)
+        mask = np.zeros(int(rows.max()) + 1, dtype=bool)
         mask[rows] = True
         bits = np.packbits(mask).tobytes()
         return cls(zlib.compress(bits, 1), int(np.count_nonzero(mask)), hashlib.sha256(bits).hexdigest()[:24])
