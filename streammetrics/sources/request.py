@@ -40,7 +40,7 @@ class Request:
     omissions: Omissions = field(default_factory=Omissions)
 
     def find(self, present: Sequence[str]) -> dict[str, list[int]]:
-        """Where each column is among `present`. An exact name beats one in another case or with spaces."""
+        """Where each column is among `present`. An exact name beats one with other case, spaces or hyphens."""
         found = {}
         for name in self.columns:
             if name in present:
@@ -71,4 +71,4 @@ def missing_column(name: str, present: Sequence[str], place: str) -> InputError:
 
 
 def _loose(name: str) -> str:
-    return name.strip().casefold()
+    return name.strip().casefold().replace(" ", "_").replace("-", "_")

@@ -314,6 +314,11 @@ def test_column_names_are_never_patterns(score, write, name):
         assert score(source, y_true=name)["mae"] == 2
 
 
+def test_a_name_matches_with_spaces_or_hyphens_unless_another_is_exact(write):
+    assert sm.evaluate(write("Y True,y-pred\n1,3\n"))["mae"] == 2
+    assert sm.evaluate(write("Y True,y_true,y_pred\n1,2,3\n"))["mae"] == 1
+
+
 def test_only_a_wanted_parquet_column_may_not_appear_twice(score, refusal, here):
     pq.write_table(pa.table([[0], [1], [2], [3]], names=["y", "p", "x", "x"]), "a.parquet")
     assert score("a.parquet")["mae"] == 1

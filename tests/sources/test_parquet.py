@@ -252,7 +252,7 @@ def test_times_within_one_bucket_are_decoded_only_if_a_row_may_not_be_scored(her
     p = pl.Series(np.ones(len(times)))
     p = p if gap is None else p.scatter(39_999, None if gap == "null" else gap)
     WRITERS["pyarrow"](pl.DataFrame({"p": p, "t": times}), "a.parquet")
-    clock = Clock(Span.parse("1d"), None, None)
+    clock = Clock(Span.parse("1d", "every"), None, None)
     request = Request(("p", "t"), numbers=frozenset("p"), times=frozenset("t"), clock=clock)
     pieces = Source.of("a.parquet", Reading()).pieces(request, Reading())
     expected = times.copy()
