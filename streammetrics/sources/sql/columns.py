@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from streammetrics.keys.buckets import zone_of
 from streammetrics.keys.values import is_text
 from streammetrics.sources.batch import Batch
+from streammetrics.sources.dates import TIME_SPELLING
 from streammetrics.sources.numbers import MISSING, number_column, parse_numbers
 from streammetrics.sources.sql.literals import DAY, MICROSECONDS
 from streammetrics.sources.sql.values import (
@@ -53,14 +54,16 @@ class Spelling(IntEnum):
     TEXT = 10
 
 
-_DATE = r"(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?[ -][A-Za-z]{3,9}[ -]\d{4})"
-_CLOCK = r"[ T][0-9][0-9:., ]*([AaPp][Mm] ?)?"
+_ISO_DATE, _ISO_CLOCK = "^[0-9]{4}-[0-9]{2}-[0-9]{2}", "[ T][0-9]{2}:[0-9:.]+"
+_ISO_TIMES = {
+    Spelling.DATE: f"{_ISO_DATE}$",
+    Spelling.TIMESTAMP: f"{_ISO_DATE}{_ISO_CLOCK}$",
+    Spelling.INSTANT: f"{_ISO_DATE}{_ISO_CLOCK}(Z|[+-][0-9:]+)$",
+}
 _DURATION = r"^(?:(?<days>-?\d+) days?,? ?)?(?:(?<sign>[+-]?)(?<hour>\d+):(?<minute>\d\d)(?::(?<second>[\d.]+))?)?$"
 _MISSING = f"(?i)^({'|'.join(map(pl.escape_regex, MISSING))})$"
 _PATTERNS = {
-    Spelling.DATE: rf"^\s*{_DATE}\s*$",
-    Spelling.TIMESTAMP: rf"^\s*{_DATE}{_CLOCK}\s*$",
-    Spelling.INSTANT: rf"^\s*{_DATE}{_CLOCK}(Z|UTC|GMT|[+-]\d\d(:?\d\d)?)\s*$",
+    **_ISO_TIMES,
     Spelling.MISSING: _MISSING,
     Spelling.BOOLEAN: "(?i)^(true|false)$",
     Spelling.DURATION: _DURATION,
@@ -197,9 +200,9 @@ def spellings(batch: Batch, name: str) -> NDArray[np.uint8]:
             found[rows.filter(matches).to_numpy()] = spelling
             rows, text = rows.filter(~matches), text.filter(~matches)
 
-    for spelling in (Spelling.DATE, Spelling.TIMESTAMP, Spelling.INSTANT):  # most cells are like the first
-        if text.head(1).str.contains(_PATTERNS[spelling]).any():
-            claim(spelling, text.str.contains(_PATTERNS[spelling]))
+    for spelling, pattern in _ISO_TIMES.items():  # most cells are like the first
+        if text.head(1).str.contains(pattern).any():
+            claim(spelling, text.str.contains(pattern))
     if text.head(1).str.contains(".", literal=True).any() and not decimal_comma:
         claim(Spelling.FLOAT, text.str.contains(".", literal=True) & text.cast(DOUBLE, strict=False).is_not_null())
     whole = text.cast(WHOLE, strict=False).is_not_null()
@@ -209,7 +212,12 @@ def spellings(batch: Batch, name: str) -> NDArray[np.uint8]:
     claim(Spelling.FLOAT, parse_numbers(text, decimal_comma)[0].is_not_nan().fill_null(False))
     for spelling, pattern in _PATTERNS.items():
         claim(spelling, text.str.contains(pattern))
-    found[rows.to_numpy()] = Spelling.TEXT
+    if (is_time := text.str.strip_chars().str.contains(TIME_SPELLING)).any():
+        parts = text.filter(is_time).str.strip_chars().str.extract_groups(TIME_SPELLING).struct.unnest()
+        zoned = parts["utc"].is_not_null() | parts["sign"].is_not_null()
+        kinds = np.select([zoned, parts["hour"].is_null()], [Spelling.INSTANT, Spelling.DATE], Spelling.TIMESTAMP)
+        found[rows.filter(is_time).to_numpy()] = kinds
+    found[rows.filter(~is_time).to_numpy()] = Spelling.TEXT
     return found
 
 

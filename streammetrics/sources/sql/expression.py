@@ -160,7 +160,10 @@ class Expression:
     def _refusal(self, batch: Batch, row: int, schema: Schema, problem: str) -> StreamMetricsError:
         if not batch.frame.height:
             return OptionError(f"{self._label} is refused. {problem}")
-        cells = ", ".join(f"{column.name} is {excerpt(_shown(batch.frame[column.name][row]))}" for column in schema[:4])
+        cells = ", ".join(
+            f"{column.name} is {excerpt(_shown(batch.frame[column.name].slice(row, 1).to_list()[0]))}"
+            for column in schema[:4]
+        )
         place = batch.place(row)
         return InputError(f"{place}: {self._label} is refused{cells and f' where {cells}'}. {problem}", place)
 

@@ -35,7 +35,7 @@ _DIGITS_IN_A_FLOAT = 15
 
 def _test(values: Sequence[Value], holds: Callable[..., pl.Expr], ranked: bool) -> Value:
     """Whether something holds of values, once they are in one type."""
-    values = _fast_floats(values)
+    values = _fast_floats(_flags(values, ranked))
     if any(value.kind == TIME_OF_DAY for value in values):
         values = [_time_of_day(value) if value.is_untyped else value for value in values]
     alike = unify(values, ranked)
@@ -46,6 +46,15 @@ def _test(values: Sequence[Value], holds: Callable[..., pl.Expr], ranked: bool) 
         operands, problem = other
         return Value(answer, BOOLEAN, faults=(Fault(answer != holds(*(v.expr for v in operands)), problem),))
     return Value(answer, BOOLEAN)
+
+
+def _flags(values: Sequence[Value], ranked: bool) -> Sequence[Value]:
+    """A boolean meets a whole number as 0 or 1, so the cell true equals 1, and the cell 2 does not equal true."""
+    if any(value.kind == BOOLEAN for value in values):
+        return [own(v) if v.is_untyped and own(v).kind.is_integer() else v for v in values]
+    if not ranked and any(value.kind.is_integer() and value.constant in (0, 1) for value in values):
+        return [own(v) if v.is_untyped and own(v).kind == BOOLEAN else v for v in values]
+    return values
 
 
 def _fast_floats(values: Sequence[Value]) -> Sequence[Value]:

@@ -10,8 +10,6 @@ from streammetrics.sources.sql.coercion import convert
 from streammetrics.sources.sql.tree import RefusalError
 from streammetrics.sources.sql.values import DECIMAL_DIGITS, DOUBLE, HUGE, Need, Value, function, literal, quotient
 
-_ALL_WHOLE = 2.0**53  # from here on, no float has a fraction
-
 
 @function("round", Need.NUMBER, Need.INTEGER)
 def rounded(value: Value, places: Value | None = None) -> Value:
@@ -81,7 +79,7 @@ def _float_to_places(value: Value, digits: int, to_whole: Callable[[pl.Expr], pl
     else:
         scaled = number.expr * power.expr
         result = divide(Value(to_whole(scaled), DOUBLE), power).expr
-    return Value(pl.when(scaled.abs() < _ALL_WHOLE).then(result).otherwise(number.expr).cast(value.kind), value.kind)
+    return Value(pl.when(scaled.is_finite()).then(result).otherwise(number.expr).cast(value.kind), value.kind)
 
 
 def _exact_to_places(value: Value, digits: int, nearest: bool) -> Value:

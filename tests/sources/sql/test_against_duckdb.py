@@ -208,7 +208,7 @@ def same(ours, theirs):
 @pytest.mark.parametrize("zone", ["UTC", "Europe/Berlin"])
 @pytest.mark.parametrize("form", ["parquet", "csv"])
 def test_an_expression_gives_duckdbs_answer_or_is_refused(here, form, zone):
-    rng = random.Random(f"{form} {zone}")
+    rng = random.Random(f"{form} {zone} {EXAMPLES}")
     _, batch, table = stored(drawn_table(rng), form)
     answer, agreed, wrong = oracle(table, zone), 0, []
     for _ in range(EXAMPLES):

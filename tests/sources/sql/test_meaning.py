@@ -28,6 +28,7 @@ TABLE = pl.DataFrame(
         "ts": [dt.datetime(2024, 1, 31, 3), dt.datetime(2024, 1, 31, 7), dt.datetime(2024, 2, 2, 7)],
         "k": pl.Series(["north", "South", None], dtype=pl.Categorical),
         "gap": [None, 7, 9],
+        "flag": [True, False, None],
     }
 )
 
@@ -54,6 +55,8 @@ def table(request, write):
         ("DATE_DIFF('day', made, ts) = 2", 4),
         ("h % 2 = -1 AND h // 2 = -1", 4),
         ("h & 1 = 1 AND h | 2 = 3", 1),
+        ("flag = 1", 1),
+        ("h = true", 1),
         ("h <> 0 AND 6 // h > 0", 1),
         ("CASE WHEN h = 0 THEN true ELSE 6 % h = 1 END", 2),
         ("k ILIKE 's%' OR k ~ 'rt'", 1 + 2),
@@ -139,6 +142,24 @@ def test_what_the_data_shows_is_refused_with_its_row(score, table, where, row, m
         score(table, where=where)
     assert message in str(caught.value)
     assert caught.value.place.row == row + table.endswith("csv")  # a header is a row
+
+
+@pytest.mark.parametrize(
+    "dates",
+    [
+        ("01.03.2024", "04.03.2024", "20.03.2024"),
+        ("3/1/24", "3/4/24", "3/20/24"),
+        ("1 Mar 2024", "Mar 4 2024", "2024/03/20"),
+    ],
+)
+def test_dates_as_people_write_them_differ_by_whole_days(groups, write, dates):
+    name = write("y,p,made,target\n0,1,{0},{1}\n0,2,{0},{2}\n0,4,{2},{2}\n".format(*dates))
+    assert groups(name, derive={"k": "target - made"}) == {3: 1, 19: 2, 0: 4}
+
+
+def test_numbers_as_people_write_them_are_computed_with(score, write):
+    name = write('y,p,a\n0,1,"1,200.5"\n0,2,"1,300"\n0,4,?\n0,8,7\n')
+    assert score(name, where="a - 1 > 1000")["mae"] == 1.5
 
 
 def test_quoted_numbers_rank_cells_only_where_text_and_numbers_agree(score, refusal, write):
