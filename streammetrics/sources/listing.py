@@ -1,5 +1,6 @@
 """Paths, patterns, folders, buckets and tables, as one list of files."""
 
+import contextlib
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -186,8 +187,10 @@ def _live_files(log: Log, tree: Tree, pattern: Pattern, folder: Entry | None = N
     """Those of a table's files that a pattern matches, below a folder in the table."""
     snapshot = log.snapshot
     whole = pattern.takes_all and (folder is None or folder.location == snapshot.location)
-    if remote.is_url(snapshot.location) and (top := folder or tree.entry(snapshot.location)):
-        tree.children(top)  # one listing, in place of a request for each file
+    if remote.is_url(snapshot.location):
+        with contextlib.suppress(InputError):  # a catalog's credentials may allow reading, but not listing
+            if top := folder or tree.entry(snapshot.location):
+                tree.children(top)  # one listing, in place of a request for each file
     for live in sorted(log.files, key=lambda live: live.location.split("/")):
         names = names_below(folder.location, live.location) if folder else None
         if not (whole or (names and pattern.matches(names))):

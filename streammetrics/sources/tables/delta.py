@@ -66,7 +66,7 @@ def read_log(root: str, tree: Tree) -> Log:
 
 
 def _files(table: Any, root: str) -> list[LiveFile]:
-    actions = pa.table(table.get_add_actions())
+    actions = pa.RecordBatchReader.from_stream(table.get_add_actions()).read_all()  # pa.table would import pandas
     if not actions.num_rows:
         return []
     partitions = actions["partition"].combine_chunks() if "partition" in actions.column_names else None
