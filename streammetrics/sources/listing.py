@@ -12,7 +12,7 @@ from streammetrics.options import Reading
 from streammetrics.sources.files import STDIN, File
 from streammetrics.sources.formats import extension_of, format_named
 from streammetrics.sources.patterns import Pattern, has_wildcard, is_hidden, is_marker
-from streammetrics.sources.tables import Logs, is_iceberg_metadata
+from streammetrics.sources.tables import Logs, is_iceberg_metadata, may_be_table
 from streammetrics.sources.tables.snapshot import Log
 from streammetrics.storage import remote
 from streammetrics.storage.tree import Entry, Tree, names_below
@@ -64,7 +64,7 @@ def would_match(paths: Sequence[str], name: str) -> bool:
         if (start := os.path.realpath(start)) == location:
             return True
         names = names_below(start, location) or []
-        search, pattern = _Search(tree, Logs(tree), any_extension=False), Pattern.of(segments)
+        search, pattern = _Search(tree, None, any_extension=False), Pattern.of(segments)
         for folder in names[:-1]:
             pattern = search.enters(pattern, Entry(folder, folder, is_folder=True)) or Pattern(frozenset())
         if names and search.takes(pattern, Entry(names[-1], location, is_folder=False)):
@@ -86,7 +86,8 @@ def _split(path: str, tree: Tree) -> tuple[str, list[str]]:
 class _Search:
     """The files that one path stands for, and what was passed over on the way."""
 
-    def __init__(self, tree: Tree, logs: Logs, any_extension: bool) -> None:
+    def __init__(self, tree: Tree, logs: Logs | None, any_extension: bool) -> None:
+        """Without `logs`, a table is a folder like any other."""
         self._tree, self._logs, self._any_extension = tree, logs, any_extension
         self._hidden: list[str] = []
         self._unknown: list[str] = []
@@ -97,16 +98,12 @@ class _Search:
             yield File(STDIN, STDIN, None)
             return
         name, segments = _split(os.path.expanduser(path), self._tree)
-        start = self._tree.entry(name or ".")
+        start = self._tree.entry("." if segments and not name else name)
         if start is None:
             _allow_absent(name, self._tree, bool(segments), may_be_empty)
         elif start.is_folder:
-            start, pattern = start if name else start._replace(name=""), Pattern.of(segments)
-            if log := self._logs.around(start):
-                yield from self._in_table(log, pattern, start)
-            else:
-                yield from self._in_folder(start, pattern, frozenset())
-        elif is_iceberg_metadata(start.name):
+            yield from self._from_anywhere(start if name else start._replace(name=""), Pattern.of(segments))
+        elif self._logs and is_iceberg_metadata(start.name):
             yield from self._in_table(self._logs.of_metadata(start), _EVERYTHING)
         elif not segments:
             yield _file(start)
@@ -144,18 +141,31 @@ class _Search:
         self._unknown.append(file.name)
         return False
 
-    def _in_folder(self, folder: Entry, pattern: Pattern, above: frozenset[str]) -> Iterator[File]:
+    def _in_folder(self, folder: Entry, pattern: Pattern, above: frozenset[str] = frozenset()) -> Iterator[File]:
         children = self._tree.children(folder)
-        if log := self._logs.of_folder(folder, children):
-            yield from self._in_table(log, pattern, folder)
-            return
+        if self._logs and may_be_table(children):
+            if not (pattern.takes_all or self._matches_any(folder, pattern)):
+                return  # a table that the pattern only passes through need not be readable
+            if log := self._logs.of_folder(folder, children):
+                yield from self._in_table(log, pattern, folder)
+                return
         above |= {folder.location}
         for child in children:
             if not child.is_folder:
                 if self.takes(pattern, child) and (child.size is not None or pattern.names(child.base_name)):
                     yield _file(child)
             elif child.location not in above and (inside := self.enters(pattern, child)):  # a link up would never end
-                yield from self._in_folder(child, inside, above)
+                is_link = names_below(folder.location, child.location) != [child.base_name]
+                yield from (self._from_anywhere if is_link else self._in_folder)(child, inside, above)
+
+    def _from_anywhere(self, folder: Entry, pattern: Pattern, above: frozenset[str] = frozenset()) -> Iterator[File]:
+        """For a folder that was not reached through its parent, and so may lie inside a table."""
+        if self._logs and (log := self._logs.around(folder)):
+            return self._in_table(log, pattern, folder)
+        return self._in_folder(folder, pattern, above)
+
+    def _matches_any(self, folder: Entry, pattern: Pattern) -> bool:
+        return any(_Search(self._tree, None, self._any_extension)._in_folder(folder, pattern))
 
     def _in_table(self, log: Log, pattern: Pattern, folder: Entry | None = None) -> Iterator[File]:
         self.tables.append(str(log.snapshot))

@@ -246,6 +246,7 @@ def test_a_file_matched_twice_is_read_once(score, write, here):
 
 def test_what_is_not_there_is_an_error(refusal, write):
     assert "*.parquet matches no data file" in refusal([write(CSV), "*.parquet"])
+    assert "does not exist" in refusal("")  # as from a variable that is not set
     assert refusal("date.csv") == "date.csv does not exist. Did you mean 'data.csv'?"
 
 

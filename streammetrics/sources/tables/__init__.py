@@ -26,6 +26,10 @@ def is_iceberg_metadata(name: str) -> bool:
     return _EVIDENCE[_ICEBERG].fullmatch(name) is not None
 
 
+def may_be_table(children: Sequence[Entry]) -> bool:
+    return any(child.is_folder and child.base_name in _MARKERS for child in children)
+
+
 class Logs:
     """Finds the tables of one listing, and reads each log once, so that all paths see the same snapshot."""
 

@@ -112,6 +112,9 @@ def test_a_subfolder_or_pattern_means_the_live_files_that_it_matches(score, refu
     ]
     assert score("runs", by="model").to_polars().select("model", "n").rows() == [("a", 30), ("b", 3)]
     assert "Only the live files of the Delta table" in refusal("runs/model=a/_delta_log")
+    Path("links").mkdir()
+    Path("links/latest").symlink_to("../runs/model=a/k=7")
+    assert score("links")["n"] == score("links/latest")["n"] == 10
     monkeypatch.chdir("runs/model=a/k=7")
     assert score(".")["n"] == score("*.parquet")["n"] == 10
 

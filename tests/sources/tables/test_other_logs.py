@@ -68,6 +68,8 @@ def test_a_log_that_cannot_be_read_is_refused_by_name(score, refusal, write, log
     for path in ("lake", "lake/t", "lake/t/day=1", "lake/t/*/*.parquet"):
         assert f"is a {format} table" in refusal(path)
     assert score(file)["n"] == 1
+    write("y,p\n0,1\n", "lake/other/b.csv")
+    assert score("lake/**/*.csv")["n"] == 1  # nothing in the table could match
 
 
 def test_ordinary_folders_may_share_a_logs_name(score, write):
