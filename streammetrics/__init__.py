@@ -11,6 +11,7 @@ from streammetrics.errors import (
     StateError,
     StreamMetricsError,
 )
+from streammetrics.resources import forks as _forks  # noqa: F401 (it must see a fork that comes before the first scan)
 
 if TYPE_CHECKING:
     from streammetrics.accumulator import Accumulator

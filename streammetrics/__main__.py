@@ -1,4 +1,4 @@
-from streammetrics.cli import main
+from streammetrics.cli import console
 
 if __name__ == "__main__":
-    main()
+    console()

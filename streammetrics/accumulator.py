@@ -2,40 +2,40 @@
 
 from __future__ import annotations
 
-import os
-import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Self, Unpack
 
-from streammetrics.errors import InputError, OptionError, StateError
-from streammetrics.execution import engines
-from streammetrics.execution.arrays import Arrays, fitted
-from streammetrics.execution.scan import Zone, empty_table, file_parts
-from streammetrics.options import ColumnOptions, Reading, ReadingOptions, Spec, View, ViewOptions
+from streammetrics.errors import OptionError
+from streammetrics.execution.arrays import Arrays, fitted, fitted_to_files
+from streammetrics.execution.engines import scan_anywhere
+from streammetrics.execution.scan import file_parts
+from streammetrics.options import Reading, Spec, View
+from streammetrics.options.keywords import ReadingOptions, SpecOptions, ViewOptions
+from streammetrics.resources.forks import refuse_lost_pools
 from streammetrics.result import Result
+from streammetrics.sources.rows import RAISE_FOR_PREDICTIONS
 from streammetrics.sources.source import Source
 from streammetrics.state import format as state_format
-from streammetrics.state.format import State
-from streammetrics.state.parts import ANONYMOUS, NAMED, Part, Parts
-from streammetrics.statistics.table import Pile, Table
+from streammetrics.state.ledger import Ledger
+from streammetrics.state.parts import NAMED, Part
+from streammetrics.state.state import Provenance, State
 from streammetrics.storage import whole_files
-from streammetrics.views.sheet import Sheet
-
-_DEFAULT_READING = Reading()
+from streammetrics.views.plan import check_key_names
+from streammetrics.views.scores import Scores
 
 
 class Accumulator:
     """Regression statistics for any number of rows, in memory that depends only on the groups.
 
     The options say what is accumulated. An `update` or `merge` happens entirely or not at all, and
-    is refused if it would count rows twice. One accumulator is not for several threads at once:
-    give each its own, and merge them.
+    is refused if it would count rows twice. Several threads may use one accumulator.
     """
 
-    _open_in: int | None  # the process in which our last anonymous part can still grow
-
-    def __init__(self, **options: Unpack[ColumnOptions]) -> None:
-        self._start(Spec.of(options))
+    def __init__(self, **options: Unpack[SpecOptions]) -> None:
+        spec = Spec.of(options)
+        check_key_names(spec)
+        self._ledger = Ledger(spec)
 
     def update(
         self,
@@ -47,35 +47,14 @@ class Accumulator:
         **options: Unpack[ReadingOptions],
     ) -> Self:
         """Add the rows of a source (files, frames or batches), or of arrays given by keyword."""
-        reading = Reading.of(options) if options else _DEFAULT_READING
-        named = [Part(NAMED, reading.part)] if reading.part else []
-        self._parts.refuse_overlap(named)
-        spec = self._spec
         if source is None:
-            arrays = Arrays(y_true, y_pred, weight)
-            spec = arrays.spec(spec, may_adapt=not self._parts)
-            plain = not options and spec is self._spec
-            if plain and (table := arrays.quick_table(spec, self._layout)):
-                self._commit(spec, table, self._anonymous() if arrays.rows else ())
-                return self
-            source = arrays.source(spec)
-        elif not (y_true is None and y_pred is None and weight is None):
+            self._add_arrays(Arrays(y_true, y_pred, weight), options)
+        elif y_true is None and y_pred is None and weight is None:
+            self._add_source(source, Reading.of(options))
+        else:
             raise OptionError(
                 "With a source, `y_true`, `y_pred` and `weight` are column names, and go to Accumulator()."
             )
-
-        source = Source.of(source, reading)
-        files = {} if named else file_parts(source.files, reading.where)
-        self._parts.refuse_overlap(files.values())
-        done = engines.scan_anywhere(spec, reading, source)
-        done.matches.require_any()
-
-        if named:
-            parts = [named[0]._replace(content=str(done.rows))]
-        else:
-            parts = [files[number] for number in sorted(done.files_with_rows & files.keys())]
-            parts += self._anonymous() if done.rows and (done.files_with_rows - files.keys() or not files) else ()
-        self._commit(spec, done.table, parts, [*source.notes, *done.omissions.notes(), *done.matches.notes()])
         return self
 
     def merge(self, other: Accumulator, *, skip_duplicates: bool = False) -> Self:
@@ -87,30 +66,23 @@ class Accumulator:
             raise OptionError(
                 f"Only an Accumulator can be merged, not a {type(other).__name__}. Open a saved one with load()."
             )
-        theirs, spec = other.state(), self._spec
-        if theirs.spec is not spec:
+        theirs, ledger = other.state(), self._ledger
+        with ledger.lock:
             # One that has seen no arrays has not yet taken on their shape.
-            if not theirs.parts and not fitted(theirs.spec, spec).differences(spec):
-                return self
-            spec = spec if self._parts else fitted(spec, theirs.spec)
-            if differences := spec.differences(theirs.spec):
-                raise StateError(f"These states were accumulated with different options: {'; '.join(differences)}.")
-        if self._parts.holds_all(theirs.parts):
-            if skip_duplicates or not theirs.parts:
-                return self
-            self._parts.refuse_overlap(theirs.parts, " To ignore a repeated state, pass `skip_duplicates`.")
-        self._parts.refuse_overlap(theirs.parts)
-        try:
-            self._commit(spec, theirs.table, theirs.parts, theirs.notes)
-        except InputError as error:
-            raise StateError(str(error)) from None
-        self._open_in = None
+            if not theirs.parts:
+                theirs = State.empty(fitted(theirs.spec, ledger.spec))
+            spec = fitted(ledger.spec, theirs.spec) if ledger.is_empty else ledger.spec
+            ledger.merge(spec, theirs, skip_duplicates)
         return self
 
     def finalize(self, **options: Unpack[ViewOptions]) -> Result:
         """The metrics so far, for the whole state or a narrower view of it. Changes nothing."""
-        view = View.of(options)
-        return Result(Sheet.of(State(self._spec, self._tables.total(), notes=tuple(self._notes)), view))
+        return Result(Scores.of(self._ledger.state(with_parts=False), View.of(options)))
+
+    def reset(self) -> Self:
+        """Empty again, with the same options."""
+        self._ledger = Ledger(self._ledger.given_spec)
+        return self
 
     def save(self, path: whole_files.Location, *, storage_options: Mapping[str, Any] | None = None) -> None:
         """Write the state to a path or URL, atomically."""
@@ -126,19 +98,19 @@ class Accumulator:
     @property
     def parts(self) -> tuple[Part, ...]:
         """The files, named parts and anonymous rows that have been counted."""
-        return tuple(self._parts)
+        return self._ledger.parts()
 
     @property
     def options(self) -> dict[str, Any]:
         """What is accumulated, as keywords for another Accumulator."""
-        return self._spec.as_options()
+        return self._ledger.spec.as_options()
 
     def __add__(self, other: Accumulator) -> Self:
-        return self.from_state(self.state()).merge(other) if isinstance(other, Accumulator) else NotImplemented
+        return self._with(self._ledger.copy()).merge(other) if isinstance(other, Accumulator) else NotImplemented
 
     def __radd__(self, other: int) -> Self:
         """Lets sum() start from 0."""
-        return self.from_state(self.state()) if isinstance(other, int) and other == 0 else NotImplemented
+        return self._with(self._ledger.copy()) if isinstance(other, int) and other == 0 else NotImplemented
 
     def __reduce__(self) -> tuple[Any, tuple[bytes]]:
         return self.from_bytes, (self.to_bytes(),)
@@ -148,40 +120,51 @@ class Accumulator:
         return f"<Accumulator({given}) with {len(self.parts):,} parts>"
 
     def state(self) -> State:
-        """A snapshot, for the package's own use. Rows that are added later form a new part."""
-        self._open_in = None
-        return State(self._spec, self._tables.total(), self.parts, tuple(self._notes))
+        """A snapshot, for the package's own use."""
+        return self._ledger.state()
 
     @classmethod
-    def from_state(cls, held: State) -> Self:
+    def from_state(cls, state: State) -> Self:
+        return cls._with(Ledger.holding(state))
+
+    @classmethod
+    def _with(cls, ledger: Ledger) -> Self:
         accumulator = cls.__new__(cls)
-        accumulator._start(held.spec, held.table)
-        accumulator._parts.add(held.parts)
-        accumulator._notes = dict.fromkeys(held.notes)
+        accumulator._ledger = ledger
         return accumulator
 
-    def _start(self, spec: Spec, table: Table | None = None) -> None:
-        table = table or empty_table(spec)
-        self._spec, self._layout, self._tables = spec, table.layout, Pile(table)
-        self._zone = Zone(spec)
-        self._zone.name = self._zone.of(table.keys)
-        self._parts = Parts()
-        self._notes: dict[str, None] = {}
-        self._open_in = None
+    def _add_arrays(self, arrays: Arrays, options: Mapping[str, Any]) -> None:
+        ledger = self._ledger
+        with ledger.lock:
+            spec, skip_missing = arrays.fit(ledger.spec, may_adapt=ledger.is_empty), options == {"missing": "skip"}
+            is_plain = spec is ledger.spec and (skip_missing or not options)
+            if is_plain and (rows := arrays.ordinary_rows(spec, ledger.layout, skip_missing)):
+                ledger.add_rows(rows)
+                return
+        reading = Reading.of(options)
+        if not options.get("missing"):
+            reading = replace(reading, missing=RAISE_FOR_PREDICTIONS)
+        self._scan(spec, Source(tables=arrays.source(spec)), reading)
 
-    def _anonymous(self) -> tuple[Part, ...]:
-        return () if self._open_in == os.getpid() else (Part(ANONYMOUS, secrets.token_hex(16)),)
+    def _add_source(self, given: Any, reading: Reading) -> None:
+        refuse_lost_pools()
+        source, spec = Source.of(given, reading), self._ledger.spec
+        self._scan(fitted_to_files(spec, source, reading) if self._ledger.is_empty else spec, source, reading)
 
-    def _commit(self, spec: Spec, table: Table, parts: Iterable[Part], notes: Iterable[str] = ()) -> None:
-        """All that can fail comes before the first change."""
-        if spec is not self._spec:
-            self._start(spec)
-        zone = self._zone.of(table.keys)
-        self._tables.add(table)
-        self._zone.name = zone
-        for part in parts:
-            self._parts.add([part])
-            if part.kind == ANONYMOUS:
-                self._open_in = os.getpid()
-        for note in notes:
-            self._notes[note] = None
+    def _scan(self, spec: Spec, source: Source, reading: Reading) -> None:
+        """Rows that are here already are refused before the scan. Its tables stay private until it has ended."""
+        files = {} if reading.part else file_parts(source.files, reading.where)
+        self._ledger.refuse_overlap([Part(NAMED, reading.part)] if reading.part else files.values())
+
+        done = scan_anywhere(spec, reading, source)
+        done.matches.require_any()
+
+        if reading.part:
+            parts, anonymous = [Part(NAMED, reading.part, str(done.rows))], False
+        else:
+            parts = [files[number] for number in sorted(done.files_with_rows & files.keys())]
+            anonymous = done.rows > 0 and (not files or not done.files_with_rows <= files.keys())
+        provenance = Provenance(
+            tuple(file.name for file in source.files[:20]), (reading.where,), (*source.notes, *done.notes())
+        )
+        self._ledger.add(State(spec, done.tables, tuple(parts), provenance), anonymous)

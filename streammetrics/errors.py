@@ -4,7 +4,6 @@ Messages name options in backticks, by their Python names; the command line resp
 """
 
 import contextlib
-import difflib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -67,6 +66,8 @@ def needing(extra: str) -> Iterator[None]:
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, if one is near."""
+    import difflib
+
     nearest = difflib.get_close_matches(name, list(known), n=1)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
 

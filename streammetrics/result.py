@@ -1,53 +1,58 @@
 """What `evaluate` and `finalize` return."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from streammetrics.errors import OptionError, suggestion
-from streammetrics.explain import Finding
+from streammetrics.metrics.names import spelled
+from streammetrics.options import View
 from streammetrics.output import tables
 from streammetrics.output.document import Document
 from streammetrics.text import wrap
-from streammetrics.views.checks import Check, Outcomes
-from streammetrics.views.sheet import Sheet
+from streammetrics.views.checks import Check
+from streammetrics.views.gates import Outcomes, run_checks
+from streammetrics.views.scores import Scores
+
+if TYPE_CHECKING:
+    from streammetrics.explain import Finding
 
 
 class Result:
-    """A row for each group, time bucket and pair of columns, sorted by key."""
+    """A row for each group, time bucket and model, sorted by key unless `sort` says otherwise."""
 
-    def __init__(self, sheet: Sheet) -> None:
-        self._sheet = sheet
-        self._document = Document(sheet)
+    def __init__(self, scores: Scores) -> None:
+        self._scores, self._document = scores, Document(scores)
 
-    def __getitem__(self, column: str) -> Any:
+    def __getitem__(self, name: str) -> Any:
         """The value in a result of one row. An undefined metric is NaN."""
-        frame = self._sheet.frame
-        if column not in frame.columns:
+        frame, columns = self._document.frame, self._scores.plan.columns
+        column = columns.get(name) or columns.get(spelled(str(name)))
+        if column is None:
             raise OptionError(
-                f"The result has no {column!r}.{suggestion(column, frame.columns)} It has {', '.join(frame.columns)}."
+                f"The result has no {name!r}.{suggestion(str(name), columns)} It has {', '.join(columns)}."
             )
         if frame.height != 1:
-            raise OptionError(
-                f"The result has {frame.height:,} rows, so {column!r} is not one number. Use to_polars()."
-            )
-        value = frame.get_column(column).item()
-        return math.nan if value is None and self._sheet.outline.metric_of(column) else value
+            raise OptionError(f"The result has {frame.height:,} rows, so {name!r} is not one number. Use to_polars().")
+        value = frame.get_column(column.name).item()
+        return math.nan if value is None and column.metric else value
 
     __iter__ = None  # a result is not a sequence: use to_dicts()
 
-    def __contains__(self, column: str) -> bool:
-        return column in self._sheet.frame.columns
+    def __contains__(self, name: str) -> bool:
+        return name in self._scores.plan.columns
 
     def __len__(self) -> int:
-        return self._sheet.frame.height
+        return self._document.frame.height
 
     @property
     def notes(self) -> list[str]:
         """What was skipped or is undefined, and why."""
-        return list(self._sheet.notes)
+        return list(self._document.notes)
 
     @property
     def findings(self) -> list[Finding]:
@@ -57,22 +62,28 @@ class Result:
     @property
     def verdicts(self) -> list[str]:
         """Whether each model beats the baseline. Empty without `baseline`."""
-        return list(self._document.verdicts)
+        return [verdict.sentence for verdict in self._document.verdicts]
 
-    def check(self, *checks: str | Sequence[str]) -> Outcomes:
-        """Test every row against checks such as "rmse<5". The answer is true if all pass."""
-        sheet = self._sheet
+    def check(self, *checks: str | Sequence[str], input_tz: str | None = None) -> Outcomes:
+        """Test every row against checks such as "rmse<5". The answer is true if all pass.
+
+        `input_tz` is the zone of times that have none, for a check of their age.
+        """
+        scores = self._scores
         texts = [text for given in checks for text in ([given] if isinstance(given, str) else given)]
-        return Outcomes(Check.parse(text, sheet.state.spec, sheet.outline).run(sheet) for text in texts)
+        if not texts:
+            raise OptionError("Give at least one check, such as 'rmse<5'. With none, anything would pass.")
+        parsed = [Check.parse(text, scores.state, scores.view) for text in texts]
+        return run_checks(parsed, scores, View.of({"input_tz": input_tz}).input_tz)
 
     def to_polars(self) -> pl.DataFrame:
-        return self._sheet.frame.clone()
+        return self._document.frame.clone()
 
     def to_dicts(self) -> list[dict[str, Any]]:
-        return self._sheet.frame.to_dicts()
+        return self._document.frame.to_dicts()
 
     def to_pandas(self) -> Any:
-        return self._sheet.frame.to_pandas()
+        return self._document.frame.to_pandas()
 
     def to_html(self) -> str:
         """A self-contained report with charts. Needs the `report` extra."""
@@ -81,7 +92,7 @@ class Result:
         return as_html(self._document)
 
     def __repr__(self) -> str:
-        notes = [wrap(f"Note: {note}", indent="  ") for note in self._sheet.notes]
+        notes = [wrap(f"Note: {note}", indent="  ") for note in self._document.notes]
         return "\n\n".join(filter(None, [tables.as_text(self._document, most_rows=tables.HEAD_ROWS), "\n".join(notes)]))
 
     def _repr_html_(self) -> str:

@@ -1,5 +1,7 @@
 """Every metric, worked out without the package: in exact arithmetic, and by scikit-learn or NumPy."""
 
+import functools
+import itertools
 import math
 from decimal import Decimal, localcontext
 from fractions import Fraction
@@ -82,6 +84,28 @@ def pearson(x):
     return score(math.copysign(math.sqrt(joint**2 / x.variance(truth) / x.variance(prediction)), joint))
 
 
+def root_difference(x, loss):
+    model, baseline = math.sqrt(x.average(loss)), math.sqrt(x.average(lambda y, p, b: loss(y, b, b)))
+    return model - baseline, model + baseline
+
+
+def ccc(x):
+    apart = x.variance(truth) + x.variance(prediction) + x.average(error) ** 2
+    return score(2 * x.covariance(truth, prediction) / apart)
+
+
+def kge(x):
+    spread, mean = math.sqrt(x.variance(prediction) / x.variance(truth)), x.average(prediction) / x.average(truth)
+    return score(1 - math.hypot(pearson(x)[0] - 1, spread - 1, mean - 1))
+
+
+def d2_absolute_error(x):
+    ordered = sorted((y, w) for y, _, w, _ in x.rows)
+    reached = itertools.accumulate(w for _, w in ordered)
+    median = next(y for (y, _), weight in zip(ordered, reached, strict=True) if 2 * weight >= x.weight)
+    return score(1 - x.average(absolute) / x.average(lambda y, p, b: abs(y - median)))
+
+
 def nrmse(x):
     mean, magnitude = x.mean(truth)
     value = math.sqrt(x.average(squared)) / abs(mean)
@@ -116,6 +140,16 @@ EXACT = {
     "relative_mae": lambda x: size(x.average(absolute) / x.average(lambda y, p, b: abs(b - y))),
     "mse_diff": lambda x: difference(x, squared),
     "mae_diff": lambda x: difference(x, absolute),
+    "rmse_diff": lambda x: root_difference(x, squared),
+    "rmsle_diff": lambda x: root_difference(x, squared_log),
+    "bias_diff": lambda x: (x.average(lambda y, p, b: p - b), x.average(lambda y, p, b: abs(p - y) + abs(b - y))),
+    "mape_diff": lambda x: difference(x, lambda y, p, b: abs((p - y) / y)),
+    "wape_diff": lambda x: tuple(value / x.average(lambda y, p, b: abs(y)) for value in difference(x, absolute)),
+    "pinball_diff@0.9": lambda x: difference(x, lambda y, p, b: (y - p) * (Fraction(0.9) - (y < p))),
+    "within_diff@5": lambda x: difference(x, lambda y, p, b: abs(p - y) <= 5),
+    "ccc": ccc,
+    "kge": kge,
+    "d2_absolute_error": d2_absolute_error,
     "mean@covered": lambda x: x.mean(lambda y, p, b: p >= y),
 }
 
@@ -132,6 +166,9 @@ SCIKIT_LEARN = {
     "pinball@0.9": lambda *rows, **weights: sk.mean_pinball_loss(*rows, alpha=0.9, **weights),
     "poisson_deviance": sk.mean_poisson_deviance,
     "gamma_deviance": sk.mean_gamma_deviance,
+    "d2_absolute_error": sk.d2_absolute_error_score,
+    "median_ae": sk.median_absolute_error,
+    **{f"d2_tweedie@{power}": functools.partial(sk.d2_tweedie_score, power=power) for power in (-1, 0, 1, 1.5, 2, 3)},
     **{
         f"tweedie@{power}": lambda *rows, power=power, **weights: sk.mean_tweedie_deviance(
             *rows, power=power, **weights

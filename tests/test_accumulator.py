@@ -3,13 +3,16 @@ import dataclasses
 import os
 import pickle
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 
 import streammetrics as sm
-from streammetrics import options
+from streammetrics.state import total
 
 
 def errors(*values, **accumulated):
@@ -79,18 +82,16 @@ def test_a_file_that_fails_midway_changes_nothing_and_can_be_retried(here):
 
 def test_evaluate_refuses_to_score_nothing():
     with pytest.raises(sm.InputError, match="No row was scored: 0 have no truth and 2 no prediction"):
-        sm.evaluate(y_true=[1, 2], y_pred=[None, None])
+        sm.evaluate(y_true=[1, 2], y_pred=[None, None], missing="skip")
 
 
 def test_counts_stay_exact_past_32_bits():
-    one = errors(1, 1).state()
-    many = [
-        sm.Accumulator.from_state(
-            dataclasses.replace(state, table=dataclasses.replace(one.table, values=one.table.values * 2**31))
-        )
-        for state in (one, errors(1).state())
-    ]
-    assert (sum(many) + errors(1)).finalize()["n"] == 2**33 + 1
+    state = errors(1, 1).state()
+    table, twice = state.table, np.zeros(2, dtype=np.int64)
+    for _ in range(32):
+        table = table.regrouped(twice, twice, table.keys)
+    many = sm.Accumulator.from_state(dataclasses.replace(state, tables={"groups": table}))
+    assert (many + errors(1)).finalize()["n"] == 2**33 + 1
 
 
 def test_a_retried_task_counts_once():
@@ -164,10 +165,25 @@ def test_a_file_without_rows_is_no_part(here):
     assert sm.Accumulator().update(write(here / "a.csv")).update("a.csv").parts == ()
 
 
-def test_states_with_different_options_do_not_merge():
-    with pytest.raises(sm.StateError, match=r"different options: `metrics` \(\['mae'\] against \['mse'\]\)"):
-        errors(1, metrics="mae").merge(errors(1, metrics="mse"))
-    assert errors(1, metrics="mae,mse").merge(errors(3, metrics="mse,mae")).finalize()["mae"] == 2
+def test_states_of_different_columns_do_not_merge():
+    with pytest.raises(sm.StateError, match=r"different options: `y_pred` \(a against b\)"):
+        errors(1, y_pred="a").merge(errors(1, y_pred="b"))
+
+
+def test_states_with_different_metrics_merge_and_know_what_they_lack():
+    def state(metrics, keys, **options):
+        rows = {"k": list(keys), "y_true": [0] * 4, "y_pred": [1, 3, 5, 7]}
+        return sm.Accumulator(by="k", metrics=metrics, **options).update(rows)
+
+    one, other = state("mae,median_ae", "aabb", ci=0.9), state("mae,max_error", "bbcc", explain=True)
+    for merged in (one + other, other + one, sm.Accumulator.from_bytes((one + other).to_bytes())):
+        result = merged.finalize()
+        rows = result.to_polars().select("mae", "median_ae", "max_error", pl.col("mae_low").is_null()).rows()
+        assert rows == [(2, 2, None, False), (4, None, None, True), (6, None, 7, True)]
+        assert "max_error is unknown in 2 of 3 results" in " ".join(result.notes)
+        assert not result.check("max_error<99")
+        assert "partial_view" in [finding.kind for finding in result.findings]
+    assert (sm.Accumulator(metrics="mse") + errors(3, metrics="mae")).finalize()["mae"] == 3
 
 
 def test_states_in_different_zones_do_not_merge():
@@ -189,6 +205,7 @@ def test_states_in_different_zones_do_not_merge():
         ({"time": "t", "every": "1 day"}, "such as 15m"),
         ({"time": "t", "tz": "Europe/Berln"}, "Europe/Berlin"),
         ({"by": "n"}, "name of an output column"),
+        ({"explain": "false"}, "True or False"),
         ({"ci": 95}, "such as 0.95"),
     ],
 )
@@ -197,13 +214,50 @@ def test_wrong_options_are_refused(given, message):
         sm.Accumulator(**given)
 
 
-@pytest.mark.parametrize(
-    ("keywords", "kind"),
-    [
-        (options.ColumnOptions, options.Spec),
-        (options.ReadingOptions, options.Reading),
-        (options.ViewOptions, options.View),
-    ],
-)
-def test_editors_see_every_option(keywords, kind):
-    assert set(keywords.__annotations__) == set(options.option_names(kind))
+def test_a_missing_prediction_in_arrays_is_an_error_unless_allowed():
+    with pytest.raises(sm.InputError, match=r"row 3, column 'y_pred': the prediction is missing.*missing='skip'"):
+        sm.evaluate(y_true=[1, 2, 3], y_pred=[1, 2, np.nan])
+    assert sm.evaluate(y_true=[1, 2, 3], y_pred=[1, 3, np.nan], missing="skip")["mae"] == 0.5
+    assert sm.evaluate(y_true=[1, 2, None], y_pred=[1, 3, np.nan])["n_missing_true"] == 1
+
+
+@pytest.mark.parametrize("make", [pl.DataFrame, pd.DataFrame, pa.table])
+def test_two_frames_pair_by_name_and_the_predictions_keep_theirs(make):
+    truths, crossed = make({"a": [1.0, 2.0], "b": [10.0, 20.0]}), make({"b": [12.0, 22.0], "a": [2.0, 3.0]})
+    accumulator = sm.Accumulator().update(y_true=truths, y_pred=crossed)
+    accumulator.update(y_true=make({"b": [0.0], "a": [5.0]}), y_pred=make({"b": [2.0], "a": [6.0]}))
+    assert accumulator.finalize().to_polars().select("y_pred", "mae").rows() == [("a", 1), ("b", 2)]
+    others = sm.evaluate(y_true=truths, y_pred=make({"p": [1.0, 2.0], "q": [13.0, 23.0]}))
+    assert others.to_polars().select("y_pred", "mae").rows() == [("p", 0), ("q", 3)]
+
+
+@pytest.mark.parametrize("by", [None, "key"])
+def test_threads_may_share_an_accumulator(by):
+    accumulator = sm.Accumulator(by=by)
+
+    def work(thread):
+        for step in range(40):
+            if by:
+                accumulator.update({"y_true": [0] * 50, "y_pred": [thread] * 50, "key": [step] * 50})
+            else:
+                accumulator.update(y_true=np.zeros(50), y_pred=np.full(50, float(thread)))
+            if step % 10 == 0:
+                accumulator.to_bytes()
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(work, range(8)))
+    result = accumulator.finalize(overall=True)
+    assert (result["n"], result["mae"]) == (8 * 40 * 50, 3.5)
+
+
+def test_a_sum_of_many_states_combines_few_times(monkeypatch):
+    parts = [sm.Accumulator(by="k").update({"k": [i], "y_true": [0], "y_pred": [i]}) for i in range(300)]
+    rows_combined, combine = [], total.combine
+    monkeypatch.setattr(total, "combine", lambda own: rows_combined.append(sum(t.height for t in own)) or combine(own))
+    assert sum(parts).finalize(overall=True)["mae"] == pytest.approx(149.5)
+    assert sum(rows_combined) < 4 * len(parts)
+
+
+def test_reset_forgets_rows_and_parts():
+    accumulator = sm.Accumulator(metrics="mae").update(y_true=[[0, 0]], y_pred=[[9, 9]], part="a")
+    assert accumulator.reset().update(y_true=[0], y_pred=[2], part="a").finalize().to_dicts()[0]["mae"] == 2

@@ -118,4 +118,4 @@ def test_a_terminal_shows_progress():
 def test_metrics_are_described(cli):
     assert "pinball@α" in cli("metrics").stdout
     assert "Undefined: when a truth is zero" in cli("metrics", "mape").stdout
-    assert "Did you mean 'mae'" in cli("metrics", "mean_absolute_error", status=2).stderr
+    assert "Did you mean 'mae'" in cli("metrics", "mean_absolut_error", status=2).stderr

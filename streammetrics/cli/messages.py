@@ -5,22 +5,18 @@ import sys
 
 import click
 
-from streammetrics.options import CHOICES, Reading, Spec, View, option_names
+from streammetrics.cli.flags import declared, flag_of
+from streammetrics.cli.options import Merging, Output, Pooling, Saving, Watching
+from streammetrics.options import Reading, Spec, View
+from streammetrics.options.reading import Policies
 from streammetrics.text import printable, wrap
 
-_OPTIONS = {
-    *CHOICES,
-    "skip_duplicates",
-    "check",
-    *(name for kind in (Spec, Reading, View) for name in option_names(kind)),
-}
+_OPTIONS = declared(Spec, Reading, View, Policies, Merging, Output, Pooling, Saving, Watching)
 
 
 def as_flags(text: str) -> str:
     """Respell the options in a message as the command line has them."""
-    return re.sub(
-        r"`(\w+)`", lambda match: f"--{match[1].replace('_', '-')}" if match[1] in _OPTIONS else match[0], text
-    )
+    return re.sub(r"`(\w+)`", lambda match: flag_of(match[1]) if match[1] in _OPTIONS else match[0], text)
 
 
 def say(message: str) -> None:

@@ -4,23 +4,27 @@ import importlib
 import os
 import shutil
 import sys
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
 from streammetrics.cli.messages import as_flags, say
-from streammetrics.errors import OptionError, suggestion
-from streammetrics.monitor.store import is_store
-from streammetrics.options import Spec, View
+from streammetrics.cli.options import Output, Pooling
+from streammetrics.errors import OptionError, StreamMetricsError, reason
+from streammetrics.options import View
 from streammetrics.output import data, tables
 from streammetrics.output.document import Document
-from streammetrics.state.format import State
+from streammetrics.state.state import State
+from streammetrics.state.store import is_store
 from streammetrics.storage import remote, whole_files
 from streammetrics.views.checks import Check
-from streammetrics.views.sheet import Outline, Sheet
+from streammetrics.views.gates import run_checks
+from streammetrics.views.plan import Plan
+from streammetrics.views.reference import with_reference_opened
+from streammetrics.views.scores import Scores
 
 _EXTENSIONS = {
     ".txt": "table",
@@ -35,62 +39,62 @@ _EXTENSIONS = {
 }
 
 
-@dataclass(frozen=True)
 class Presenter:
-    format: str | None = None
-    output: str | None = None
-    sort: str | None = None
-    limit: int | None = None
-    check: tuple[str, ...] = ()
+    def __init__(
+        self,
+        viewed: Mapping[str, Any],
+        pooled: Mapping[str, Any],
+        shown: Mapping[str, Any],
+        credentials: remote.Options,
+    ) -> None:
+        view, output = View.of(viewed), Output.of(shown)
+        if Pooling.of(pooled).no_by:
+            if view.by:
+                raise OptionError("`by` keeps some keys, and `no_by` none. Give one.")
+            view = replace(view, by=())
+        self.inputs = [_location(view.reference)] if isinstance(view.reference, str) else []
+        self.view = with_reference_opened(view, credentials)
+        self.output = None if output.output == "-" else output.output
+        self.format, self.checks = output.format or _format_of(self.output), output.check
+        self._credentials = credentials
 
-    @property
-    def chosen_format(self) -> str:
-        if self.format or self.output in (None, "-"):
-            return self.format or "table"
-        if (extension := Path(self.output or "").suffix.lower()) not in _EXTENSIONS:
-            raise OptionError(
-                f"--output {self.output} does not end in one of {', '.join(_EXTENSIONS)}. "
-                "Pass --format, or --save for a state."
-            )
-        return _EXTENSIONS[extension]
-
-    def prepare(self, spec: Spec, view: View) -> list[Check]:
+    def prepare(self, state: State) -> list[Check]:
         """Refuse now whatever would fail after the scan."""
-        outline = Outline.of(spec, view)
-        if self.sort and self.sort not in outline.columns and self.sort.removeprefix("-") not in outline.columns:
-            hint = suggestion(self.sort, outline.columns)
-            raise OptionError(
-                f"--sort {self.sort!r} is not an output column.{hint} There are {', '.join(outline.columns)}."
-            )
-        if self.chosen_format == "parquet" and not self.output and sys.stdout.isatty():
+        Plan.of(state, self.view)
+        if self.format == "parquet" and not self.output and sys.stdout.isatty():
             raise OptionError("Parquet is not for a terminal. Pass --output FILE.")
-        if self.chosen_format == "html":
+        if self.format == "html":
             importlib.import_module("streammetrics.output.report")  # says what to install, if need be
-        return [Check.parse(text, spec, outline) for text in self.check]
+        return [Check.parse(text, state, self.view) for text in self.checks]
 
-    def present(self, state: State, view: View, storage_options: remote.Options, succeeded: float | None = None) -> int:
-        checks = self.prepare(state.spec, view)
-        sheet = Sheet.of(state, view)
-        sheet = replace(sheet, notes=[as_flags(note) for note in sheet.notes])
-        document = Document(sheet, tuple(check.run(sheet) for check in checks), self.sort, self.limit, respell=as_flags)
+    def present(self, state: State, succeeded: float | None = None) -> int:
+        checks, scores = self.prepare(state), Scores.of(state, self.view)
+        document = Document(scores, run_checks(checks, scores), respell=as_flags)
         content = self._render(document if succeeded is None else replace(document, succeeded=succeeded))
-        encoded = f"{content}\n".encode() if isinstance(content, str) else content
-        if self.output not in (None, "-"):
-            whole_files.write_bytes(self.output or "", encoded, storage_options)
-        elif self.chosen_format == "table":
-            click.echo(encoded.decode().encode(sys.stdout.encoding, "backslashreplace"), nl=False)
-        else:
-            click.echo(encoded, nl=False)
-        for note in sheet.notes:
+        self._write(f"{content}\n".encode() if isinstance(content, str) else content)
+        for note in document.notes:
             say(f"Note: {note}")
         for outcome in document.checks:
             say(outcome.message)
         return 0 if all(document.checks) else 1
 
+    def _write(self, content: bytes) -> None:
+        if self.output:
+            whole_files.write_bytes(self.output, content, self._credentials)
+            return
+        if self.format == "table":
+            content = content.decode().encode(sys.stdout.encoding, "backslashreplace")
+        try:
+            click.echo(content, nl=False)
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise StreamMetricsError(f"Standard output cannot be written: {reason(error)}.") from None
+
     def _render(self, document: Document) -> str | bytes:
-        match self.chosen_format:
+        match self.format:
             case "table" if sys.stdout.isatty() and not self.output:
-                return tables.as_text(document, shutil.get_terminal_size().columns, self.limit or tables.HEAD_ROWS)
+                return tables.as_text(document, shutil.get_terminal_size().columns, self.view.limit or tables.HEAD_ROWS)
             case "table":
                 return tables.as_text(document)
             case "markdown":
@@ -104,8 +108,21 @@ class Presenter:
 
                 return as_html(document)
         writers: dict[str, Any] = {"json": data.as_json, "csv": data.as_csv, "parquet": data.as_parquet}
-        content: str | bytes = writers[self.chosen_format](document)
+        content: str | bytes = writers[self.format](document)
         return content
+
+
+def _format_of(output: str | None) -> str:
+    extension = Path(output or "result.txt").suffix.lower()
+    if extension not in _EXTENSIONS:
+        raise OptionError(
+            f"--output {output} does not end in one of {', '.join(_EXTENSIONS)}. Pass --format, or --save for a state."
+        )
+    return _EXTENSIONS[extension]
+
+
+def _location(path: str) -> str:
+    return path if remote.is_url(path) else os.path.realpath(os.path.expanduser(path))
 
 
 def check_destinations(
@@ -116,11 +133,10 @@ def check_destinations(
     for path in destinations:
         if path is None or path == "-":
             continue
-        location = path
+        location = _location(path)
         if remote.is_url(path):
             remote.connect(path, storage_options)
         else:
-            location = os.path.realpath(os.path.expanduser(path))
             folder = os.path.dirname(location)
             if os.path.isdir(location):
                 raise OptionError(f"{path} is a folder. Name a file to write.")

@@ -1,27 +1,44 @@
 """Arrays given by keyword: how they fill a spec's columns, and the short way to score a few."""
 
+import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from streammetrics.errors import InputError, OptionError
-from streammetrics.options import Spec
+from streammetrics.kernels.compiling import Floats, kernel
+from streammetrics.options import Reading, Spec
 from streammetrics.sources.arrays import outputs
 from streammetrics.sources.batch import BATCH_ROWS
+from streammetrics.sources.npy import unnamed_outputs
+from streammetrics.sources.source import Source, as_paths
+from streammetrics.statistics.collectors import ModelRows
+from streammetrics.statistics.contract import NO_FLOATS
 from streammetrics.statistics.layout import Layout
-from streammetrics.statistics.scoring import NO_EXTRAS, NO_WEIGHTS
-from streammetrics.statistics.table import Table
-from streammetrics.statistics.tally import Pair, Tally
 
 _UNNAMED = Spec()
+
+
+class Shape(NamedTuple):
+    truths: int
+    predictions: int
+    weighted: bool
+
+    @classmethod
+    def of(cls, spec: Spec) -> "Shape":
+        return cls(len(spec.y_true), len(spec.y_pred), spec.weight is not None)
+
+    def __str__(self) -> str:
+        return f"{self.truths} `y_true`, {self.predictions} `y_pred` and {'a' if self.weighted else 'no'} `weight`"
 
 
 class Arrays:
     def __init__(self, y_true: Any, y_pred: Any, weight: Any) -> None:
         if y_true is None or y_pred is None:
             raise OptionError("Give a source, or both `y_true` and `y_pred` as arrays.")
+        self._given = y_true, y_pred
         self._truths, self._predictions = outputs(y_true, "y_true"), outputs(y_pred, "y_pred")
         self._weights = [] if weight is None else outputs(weight, "weight")
         self.rows = len(self._truths[0])
@@ -33,48 +50,90 @@ class Arrays:
         if len(self._weights) > 1:
             raise InputError("`weight` must have one value for each row.")
 
-    def spec(self, spec: Spec, may_adapt: bool) -> Spec:
-        """An accumulator that has no rows yet takes its outputs and weights from the first arrays."""
-        shape = len(self._truths), len(self._predictions), bool(self._weights)
-        if shape == _shape(spec):
+    def fit(self, spec: Spec, may_adapt: bool) -> Spec:
+        """The spec for these arrays. One that has no rows yet takes its outputs and weights from them."""
+        names = self._pair_by_name(spec) if hasattr(self._given[1], "columns") else ()
+        shape = Shape(len(self._truths), len(self._predictions), bool(self._weights))
+        if shape == Shape.of(spec):
             return spec
-        if may_adapt and _shape(adapted := _with_shape(spec, *shape)) == shape:
+        if may_adapt and Shape.of(adapted := with_shape(spec, shape, names)) == shape:
             return Spec.of(adapted.as_options())
-        raise OptionError(f"These arrays have {_describe(*shape)}, but the accumulator has {_describe(*_shape(spec))}.")
+        raise OptionError(f"These arrays have {shape}, but the accumulator has {Shape.of(spec)}.")
 
-    def quick_table(self, spec: Spec, layout: Layout) -> Table | None:
+    def ordinary_rows(self, spec: Spec, layout: Layout, skip_missing: bool) -> list[ModelRows] | None:
         """None if the arrays need a full scan: for threads, for options, or to locate a wrong value."""
-        if self.rows > BATCH_ROWS or spec.by or spec.time or spec.derive or layout.extras or layout.histograms:
+        if self.rows > BATCH_ROWS or spec.keys or spec.derive or spec.explain or layout.inputs:
             return None
-        truths = self._truths * (len(self._predictions) // len(self._truths))
-        pairs = [Pair(y, p, NO_EXTRAS) for y, p in zip(truths, self._predictions, strict=True)]
-        tally = Tally(layout, len(pairs), 0)
-        return tally.table() if tally.add((), pairs, self._weights[0] if self._weights else NO_WEIGHTS) else None
+        weights, found = self._weights[0] if self._weights else NO_FLOATS, []
+        for y, p in zip(self._truths * (len(self._predictions) // len(self._truths)), self._predictions, strict=True):
+            if not _are_ordinary(y, p, weights, skip_missing):
+                return None
+            found.append(ModelRows(y, p, weights))
+        return found
 
     def source(self, spec: Spec) -> pl.DataFrame:
         names = [*spec.y_true, *spec.y_pred, *filter(None, [spec.weight])]
         if len(set(names)) < len(names):
             raise OptionError("For arrays, `y_true`, `y_pred` and `weight` need names that differ.")
-        columns: list[np.ndarray] = [*self._truths, *self._predictions, *self._weights]
-        return pl.DataFrame(dict(zip(names, columns, strict=True)))
+        truths, predictions = map(_as_stored, (self._truths, self._predictions), self._given)
+        return pl.DataFrame(dict(zip(names, [*truths, *predictions, *self._weights], strict=True)))
+
+    def _pair_by_name(self, spec: Spec) -> tuple[str, ...]:
+        """Put a frame's columns in the order of the spec, or else of the truth's frame, if they have those names."""
+        truths, predictions = (_column_names(given) for given in self._given)
+        orders = (order for order in (list(spec.y_pred), truths) if _same_names(order, predictions))
+        order = next(orders, predictions)
+        if _same_names(order, predictions):
+            self._predictions = [self._predictions[predictions.index(name)] for name in order]
+        if _same_names(order, truths):
+            self._truths = [self._truths[truths.index(name)] for name in order]
+        usable = all(isinstance(name, str) for name in order) and _same_names(order, order)
+        return tuple(order) if usable and not {*spec.y_true, "weight"} & {*order} else ()
+
+
+def with_shape(spec: Spec, shape: Shape, prediction_names: tuple[str, ...] = ()) -> Spec:
+    """Columns that the user has not named are numbered."""
+    changes: dict[str, Any] = {"weight": spec.weight or ("weight" if shape.weighted else None)}
+    if shape.truths > 1 and spec.y_true == _UNNAMED.y_true:
+        changes["y_true"] = tuple(f"y_true_{i}" for i in range(shape.truths))
+    if shape.predictions > 1 and spec.y_pred == _UNNAMED.y_pred:
+        changes["y_pred"] = prediction_names or tuple(f"y_pred_{i}" for i in range(shape.predictions))
+    return replace(spec, **changes)
 
 
 def fitted(spec: Spec, other: Spec) -> Spec:
     """What `spec` would have become, had it seen the arrays that `other` has."""
-    return _with_shape(spec, *_shape(other))
+    return with_shape(spec, Shape.of(other), other.y_pred)
 
 
-def _shape(spec: Spec) -> tuple[int, int, bool]:
-    return len(spec.y_true), len(spec.y_pred), spec.weight is not None
+def fitted_to_files(spec: Spec, source: Source, reading: Reading) -> Spec:
+    """NumPy's files have outputs, as arrays do, and no names for them."""
+    if not reading.positional or as_paths(reading.labels) is None:
+        return spec
+    truths, predictions = (unnamed_outputs(each) or 1 for each in (Source.of(reading.labels, reading), source))
+    return Spec.of(with_shape(spec, Shape(truths, predictions, False)).as_options())
 
 
-def _with_shape(spec: Spec, truths: int, predictions: int, weighted: bool) -> Spec:
-    changes: dict[str, Any] = {"weight": spec.weight or ("weight" if weighted else None)}
-    for option, count in (("y_true", truths), ("y_pred", predictions)):
-        if count > 1 and getattr(spec, option) == getattr(_UNNAMED, option):
-            changes[option] = tuple(f"{option}_{i}" for i in range(count))
-    return replace(spec, **changes)
+def _same_names(names: list[Any], others: list[Any]) -> bool:
+    return len(names) == len(others) == len(set(names)) and set(names) == set(others)
 
 
-def _describe(truths: int, predictions: int, weighted: bool) -> str:
-    return f"{truths} `y_true`, {predictions} `y_pred` and {'a' if weighted else 'no'} `weight`"
+def _column_names(given: Any) -> list[Any]:
+    return list(getattr(given, "column_names" if hasattr(given, "num_columns") else "columns", ()))
+
+
+def _as_stored(columns: list[Floats], given: Any) -> list[np.ndarray]:
+    """Single precision is kept, since a tolerance allows for its rounding."""
+    single = str(getattr(given, "dtype", "")).lower().endswith("float32")
+    return [column.astype(np.float32) for column in columns] if single else list(columns)
+
+
+@kernel
+def _are_ordinary(y: Floats, p: Floats, w: Floats, skip_missing: bool) -> bool:
+    wrong = False
+    for i in range(len(y)):
+        wrong |= (abs(y[i]) == math.inf) | (abs(p[i]) == math.inf)
+        wrong |= math.isnan(p[i]) & (not math.isnan(y[i])) & (not skip_missing)
+    for i in range(len(w)):
+        wrong |= not 0 <= w[i] < math.inf
+    return not wrong

@@ -6,14 +6,16 @@ from typing import Any, NamedTuple
 
 from streammetrics.errors import InputError, StreamMetricsError
 from streammetrics.execution.jobs import Job
-from streammetrics.execution.scan import Scan, Zone, empty_table, scan
+from streammetrics.execution.scan import Scan, scan
 from streammetrics.options import Spec
 from streammetrics.resources.progress import Advance
 from streammetrics.sources.labels import Matches
 from streammetrics.sources.omissions import Omissions
 from streammetrics.sources.source import Source
 from streammetrics.state import format as state_format
-from streammetrics.statistics.table import Pile, combine
+from streammetrics.state.state import State, no_rows
+from streammetrics.state.total import RunningTotal
+from streammetrics.statistics.table import canonical_tables
 
 
 class _Outcome(NamedTuple):
@@ -43,7 +45,7 @@ def attempt(job: Job, tables: Any, place: str) -> bytes:
 
 
 def packed(spec: Spec, done: Scan, place: str, share: float = 0.0) -> bytes:
-    data = bytes(state_format.encode(state_format.State(spec, combine([done.table]))))
+    data = bytes(state_format.encode(State(spec, canonical_tables(done.tables))))
     return pickle.dumps(_Outcome(data, done.rows, done.files_with_rows, done.matches, done.omissions, place, share))
 
 
@@ -51,19 +53,17 @@ class Total:
     """Outcomes are folded in as they arrive, so memory does not grow with their number."""
 
     def __init__(self, spec: Spec, advance: Advance = lambda rows, done: None) -> None:
-        self._sum, self._zone, self._advance = Scan(empty_table(spec)), Zone(spec), advance
-        self._tables, self._share = Pile(self._sum.table), 0.0
+        self._sum, self._total = Scan(no_rows(spec)), RunningTotal(spec)
+        self._advance, self._share = advance, 0.0
 
     def add(self, data: bytes) -> None:
         outcome = pickle.loads(data)
         if isinstance(outcome, StreamMetricsError):
             raise outcome
-        table = state_format.decode(outcome.state, "A worker's state").table
         try:
-            self._zone.name = self._zone.of(table.keys)
+            self._total.add(state_format.decode(outcome.state, "A worker's state").tables)
         except InputError as error:
             raise InputError(f"{outcome.place}: {error}") from None
-        self._tables.add(table)
         self._sum.rows += outcome.rows
         self._sum.files_with_rows |= outcome.files_with_rows
         self._sum.omissions.merge(outcome.omissions)
@@ -79,4 +79,4 @@ class Total:
         self._advance(outcome.rows, self._share or None)
 
     def scan(self) -> Scan:
-        return replace(self._sum, table=self._tables.total())
+        return replace(self._sum, tables=self._total.tables())

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streammetrics.explain.finding import Finding, keys_at, label, plain, rough, share
-from streammetrics.explain.profile import FEW_ROWS, Profile, scores
-from streammetrics.metrics.catalogue import metric
+from streammetrics.explain.finding import Finding, as_strict_json, keys_at, rough, share
+from streammetrics.explain.profile import FEW_ROWS, Profile, measure
+from streammetrics.metrics.names import metric
 from streammetrics.statistics import terms
 from streammetrics.text import printable
-from streammetrics.views.sheet import Sheet
+from streammetrics.views.scores import Scores
+from streammetrics.views.wording import label
 
 _REWARDS = {
     "mae": "the typical error",
@@ -56,7 +57,7 @@ def ssr_of_models(models: list[Profile]) -> Iterator[Finding]:
         return
     by_ssr, by_mse = (min(models, key=lambda model: model[name]) for name in ("ssr", "mse"))
     misleads = by_ssr is not by_mse
-    effect = f"It favours {by_ssr.model}, while mse favours {by_mse.model}." if misleads else "Compare mse instead."
+    effect = "No metric can rank models that were scored on different rows: make one the `baseline` to pair them."
     yield most.finding(
         "ssr_row_counts",
         _SSR_TITLE,
@@ -68,27 +69,26 @@ def ssr_of_models(models: list[Profile]) -> Iterator[Finding]:
     )
 
 
-def ssr_of_groups(sheet: Sheet) -> Iterator[Finding]:
+def ssr_of_groups(scores: Scores) -> Iterator[Finding]:
     """The group with the largest ssr looks the worst, but may only be the biggest."""
-    table, pairs = sheet.selection.table, sheet.outline.pairs
-    if len(table.values) < 2 or not any(each.name == "ssr" for each in sheet.outline.metrics):
+    table, models = scores.selection.table, scores.plan.models
+    if table.height < 2 or not any(each.name == "ssr" for each in scores.plan.metrics):
         return
-    values, counts = scores(sheet, table, ("ssr", "mse")), table.statistic(terms.weighted_rows.name)
-    for column, pair in enumerate(pairs):
-        ssr, mse = (np.nan_to_num(values[name][column :: len(pairs)]) for name in ("ssr", "mse"))
-        rows = counts[:, pair]
+    values, counts = measure(scores, table, ("ssr", "mse")), table.values(terms.weighted_rows.name)
+    for column, model in enumerate(models):
+        ssr, mse = (np.nan_to_num(values[name][column :: len(models)]) for name in ("ssr", "mse"))
+        rows = counts[:, model.number]
         largest, worst = int(ssr.argmax()), int(np.where(rows >= FEW_ROWS, mse, 0).argmax())
         if FEW_ROWS <= rows[worst] <= rows[largest] / 2 and mse[worst] > 2 * mse[largest]:
             big, bad = (
                 {"keys": keys_at(table.keys, i), "n": int(rows[i]), "ssr": ssr[i], "mse": mse[i]}
                 for i in (largest, worst)
             )
-            truth, model = sheet.state.spec.pairs[pair]
             message = (
-                f"ssr grows with the row count. For {model}, it is largest at {label(big['keys'])} "
+                f"ssr grows with the row count. For {model.name}, it is largest at {label(big['keys'])} "
                 f"({big['n']:,} rows), but mse is {rough(mse[largest])} there and {rough(mse[worst])} at "
                 f"{label(bad['keys'])} ({bad['n']:,} rows). Compare mse instead."
             )
-            evidence = {"y_true": truth, "y_pred": model, "largest_ssr": big, "largest_mse": bad}
-            yield Finding("ssr_row_counts", _SSR_TITLE, printable(message), plain(evidence))
+            evidence = {"y_true": model.truth, "y_pred": model.name, "largest_ssr": big, "largest_mse": bad}
+            yield Finding("ssr_row_counts", _SSR_TITLE, printable(message), as_strict_json(evidence))
             return

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streammetrics.explain.finding import Finding, label, rough, share
+from streammetrics.explain.finding import Finding, rough, share
 from streammetrics.explain.profile import FEW_ROWS, Profile
 from streammetrics.statistics.worst import WorstRow
-from streammetrics.views.wording import number
+from streammetrics.views.wording import label, number
 
 _TAIL = 0.01
 _TAIL_SHARE = 0.3  # normal errors give 0.08, and Laplace errors 0.16

@@ -18,12 +18,12 @@ class Finding:
     alarm: bool = False  # true if something is wrong or misleads; false for context and advice
 
 
-def plain(evidence: Any) -> Any:
+def as_strict_json(evidence: Any) -> Any:
     """Evidence as strict JSON can hold it: an undefined number is None."""
     if isinstance(evidence, dict):
-        return {name: plain(value) for name, value in evidence.items()}
+        return {name: as_strict_json(value) for name, value in evidence.items()}
     if isinstance(evidence, list):
-        return [plain(value) for value in evidence]
+        return [as_strict_json(value) for value in evidence]
     if isinstance(evidence, float):
         return float(evidence) if math.isfinite(evidence) else None
     return evidence
@@ -39,10 +39,6 @@ def share(value: float) -> str:
     if 0.995 <= value < 1:
         return "over 99%"
     return f"{number(100 * value, 2)}%" if math.isfinite(value) else number(None)
-
-
-def label(keys: dict[str, Any]) -> str:
-    return ", ".join(f"{name}={key_value(value)}" for name, value in keys.items())
 
 
 def keys_at(keys: pl.DataFrame, row: int) -> dict[str, Any]:

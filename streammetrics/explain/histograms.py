@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streammetrics.metrics.calculation import Values
-from streammetrics.statistics.bins import Bins
+from streammetrics.statistics.binning import residuals_of, truths_and_errors_of
+from streammetrics.statistics.layout import RESIDUALS, TRUTHS_BY_ERRORS
+from streammetrics.statistics.table import Table
 
 
 class Band(NamedTuple):
@@ -31,8 +33,10 @@ class Histograms:
     truth_weights: Values
 
     @classmethod
-    def of(cls, bins: Bins, pair: int) -> Histograms | None:
-        (errors, weights), (truths, coarse, joint) = bins.residuals(pair), bins.joint(pair)
+    def of(cls, table: Table, model: int) -> Histograms | None:
+        kept: Any = table.statistics
+        (bins, weights), (joint_bins, joint) = kept[RESIDUALS].of_cell(model), kept[TRUTHS_BY_ERRORS].of_cell(model)
+        errors, (truths, coarse) = residuals_of(bins), truths_and_errors_of(joint_bins)
         if not (len(errors) and np.isfinite(errors).all() and np.isfinite(weights.sum())):
             return None
         return cls(errors, weights / weights.sum(), truths, coarse, joint / joint.sum())

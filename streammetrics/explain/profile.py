@@ -1,4 +1,4 @@
-"""All that is known of one pair of columns over the rows in view."""
+"""All that is known of one model over the rows in view."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,16 +7,18 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from streammetrics.explain.finding import Finding, plain
+from streammetrics.explain.finding import Finding, as_strict_json
 from streammetrics.explain.histograms import Histograms
 from streammetrics.metrics.calculation import Values
-from streammetrics.metrics.catalogue import ALSO_IN_DEFAULT_STATE, DEFAULTS, metric
-from streammetrics.metrics.finishing import Totals, finish
+from streammetrics.metrics.catalogue import ALSO_IN_DEFAULT_STATE, DEFAULTS, TRUTH_SPREAD
+from streammetrics.metrics.finishing import finish
+from streammetrics.metrics.names import metric
 from streammetrics.statistics import terms
-from streammetrics.statistics.table import Table
+from streammetrics.statistics.layout import WORST_ROWS
+from streammetrics.statistics.table import ALL_ROWS, Table
 from streammetrics.statistics.worst import WorstRow
 from streammetrics.text import printable
-from streammetrics.views.sheet import Sheet
+from streammetrics.views.scores import Scores
 
 FEW_ROWS = 30  # fewer are too few to judge
 # A state does not know how uneven its weights are, so this many weighted rows count as one when ruling out chance.
@@ -25,10 +27,10 @@ _WEIGHTED_ROWS_TO_ONE = 4
 
 @dataclass(frozen=True)
 class Profile:
-    pair: int
+    number: int  # the model's
     truth: str
     model: str
-    alone: bool  # the only pair in view
+    alone: bool  # the only model in view
     weighted: bool
     shown: frozenset[str]  # the metrics that the user sees
     rows: int  # with weight
@@ -52,44 +54,41 @@ class Profile:
         """A finding about this model, or about its truth."""
         subject = {"y_true": self.truth} if of_truth else {"y_true": self.truth, "y_pred": self.model}
         lead = "" if self.alone or of_truth else f"{self.model}: "
-        return Finding(kind, title, printable(lead + message), plain(subject | evidence), alarm)
+        return Finding(kind, title, printable(lead + message), as_strict_json(subject | evidence), alarm)
 
 
-def profiles(sheet: Sheet) -> list[Profile]:
-    """One for each pair in view that has a scored row."""
-    spec, pairs, rows = sheet.state.spec, sheet.outline.pairs, sheet.selection.included
-    if not len(rows.values):
+def profiles(scores: Scores) -> list[Profile]:
+    """One for each model in view that has a scored row."""
+    state, rows, models = scores.state, scores.selection.included, scores.plan.models
+    if not rows.height:
         return []
-    table, weighted = rows.rekeyed(pl.DataFrame()), spec.weight is not None
-    totals, values = Totals(table, pairs, weighted), scores(sheet, table, DEFAULTS + ALSO_IN_DEFAULT_STATE)
-    zeros = totals[terms.zero_truths] if terms.zero_truths in table.layout.needs else np.zeros(len(pairs))
+    table = rows.rekeyed(pl.DataFrame())
+    totals, values = scores.estimator.totals_of(table), measure(scores, table, DEFAULTS + ALSO_IN_DEFAULT_STATE)
+    zeros = totals[terms.zero_truths] if totals.holds([terms.zero_truths]) else np.zeros(len(models))
+    whole = state.tables.get(ALL_ROWS) if rows.height == state.table.height else None
+    worst: Any = whole and whole.statistics[WORST_ROWS]
     return [
         Profile(
-            pair,
-            *spec.pairs[pair],
-            alone=len(pairs) == 1,
-            weighted=weighted,
-            shown=frozenset(each.name for each in sheet.outline.metrics),
+            model.number,
+            model.truth,
+            model.name,
+            alone=len(models) == 1,
+            weighted=state.spec.weight is not None,
+            shown=frozenset(each.name for each in scores.plan.metrics),
             rows=int(totals[terms.weighted_rows][i]),
             weight=totals[terms.weight][i],
             zero_truths=int(zeros[i]),
-            truth_spread=np.sqrt(totals["truth_spread"][i] / totals[terms.weight][i]),
+            truth_spread=np.sqrt(totals[TRUTH_SPREAD][i] / totals[terms.weight][i]),
             scores={name: column[i] for name, column in values.items()},
-            histograms=Histograms.of(table.histograms, pair),
-            worst=[row for row in table.worst if row.pair == pair],
+            histograms=Histograms.of(whole, model.number) if whole else None,
+            worst=worst.cells[model.number] if whole else [],
         )
-        for i, pair in enumerate(pairs)
+        for i, model in enumerate(models)
         if totals[terms.weighted_rows][i]
     ]
 
 
-def scores(sheet: Sheet, table: Table, names: Iterable[str]) -> dict[str, Values]:
-    """Metrics for each of a table's groups and each pair in view. NaN where undefined, or not held."""
-    pairs = sheet.outline.pairs
-    totals = Totals(table, pairs, sheet.state.spec.weight is not None)
-    return {
-        each.name: finish(each, totals, [])
-        if table.layout.needs.issuperset(each.calculation.needs(False))
-        else np.full(len(table.values) * len(pairs), np.nan)
-        for each in map(metric, names)
-    }
+def measure(scores: Scores, table: Table, names: Iterable[str]) -> dict[str, Values]:
+    """Metrics for each of a table's groups and each model in view. NaN where undefined, or not held."""
+    totals = scores.estimator.totals_of(table)
+    return {name: finish(metric(name).calculation, totals)[0] for name in names}

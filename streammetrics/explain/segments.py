@@ -8,14 +8,15 @@ import numpy as np
 import polars as pl
 
 from streammetrics.errors import counted
-from streammetrics.explain.finding import Finding, keys_at, label, rough, share
+from streammetrics.explain.finding import Finding, keys_at, rough, share
 from streammetrics.explain.profile import FEW_ROWS, Profile
 from streammetrics.keys.values import frame_of, sort_order
 from streammetrics.metrics.calculation import Values
 from streammetrics.metrics.finishing import Totals
 from streammetrics.statistics import terms
 from streammetrics.statistics.table import Table
-from streammetrics.views.sheet import Sheet
+from streammetrics.views.scores import Scores
+from streammetrics.views.wording import label
 
 MEASURES = {"mae": terms.weight, "wape": terms.absolute_truth}  # what each divides absolute error by
 _TIMES_THE_REST = 1.5
@@ -24,7 +25,7 @@ _NAMED, _LISTED = 3, 10
 
 @dataclass(frozen=True)
 class Segments:
-    """One pair's groups under some keys."""
+    """One model's groups under some keys."""
 
     keys: pl.DataFrame
     rows: Values
@@ -55,22 +56,23 @@ class Segments:
         ]
 
 
-def groupings(sheet: Sheet) -> list[Table]:
+def groupings(scores: Scores) -> list[Table]:
     """The rows in view under each `by` key alone, then under all of them. None if the state lacks the sums."""
-    rows, names = sheet.selection.included, sheet.outline.grouping.by or sheet.state.spec.by
-    if len(rows.values) < 2 or not rows.layout.needs >= {terms.absolute_error, terms.squared_error, *MEASURES.values()}:
+    rows, names = scores.selection.included, scores.plan.grouping.by or scores.state.spec.by
+    needs = [terms.absolute_error, terms.squared_error, *MEASURES.values()]
+    if rows.height < 2 or scores.estimator.totals_of(rows).unknown(needs).any():
         return []
     return [
         rows
         if list(chosen) == rows.keys.columns
-        else rows.rekeyed(frame_of([rows.keys.get_column(name) for name in chosen], len(rows.values)))
+        else rows.rekeyed(frame_of([rows.keys.get_column(name) for name in chosen], rows.height))
         for chosen in [(name,) for name in names] + [names] * (len(names) > 1)
     ]
 
 
 @np.errstate(all="ignore")
 def segments_of(table: Table, profile: Profile) -> Segments:
-    totals = Totals(table, [profile.pair], profile.weighted)
+    totals = Totals(table, [profile.number], profile.weighted)
     rows, weight, error = totals[terms.weighted_rows], totals[terms.weight], totals[terms.absolute_error]
     # The relative scatter of |e|. A group's own keeps one outlier from condemning it; the overall
     # one keeps a lucky run of similar errors from doing so.

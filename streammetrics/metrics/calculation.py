@@ -1,84 +1,115 @@
 """The parts from which the catalogue builds a metric's value."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streammetrics.statistics import terms
-from streammetrics.statistics.layout import MOMENTS, Feature, Need
-from streammetrics.statistics.terms import Term
+from streammetrics.statistics.layout import Need
+from streammetrics.statistics.term import Term
 
 Values = NDArray[np.float64]
+Flags = NDArray[np.bool_]
 
 
-class Quantile(NamedTuple):
-    level: float
+class Extract(NamedTuple):
+    """A number that is read from a statistic other than a sum, such as a mean or a quantile."""
+
+    statistic: str
+    read: Callable[[Any, bool], Values]  # takes the statistic, and whether the rows have weights
 
 
-Input = Term | Quantile | str  # text names a moment
+Total = Term | Extract
 
 
 @dataclass(frozen=True)
 class Undefined:
     """A case in which a metric has no value."""
 
-    inputs: tuple[Input, ...]
+    totals: tuple[Total, ...]
     test: Callable[..., Any]
     cause: str
     instead: str = ""
     rows: Term | None = None  # counts the rows at fault, if not all are
+
+    def on(self, side: Callable[[Term], Term]) -> Undefined:
+        """The same case, for one side of a comparison with the baseline."""
+        totals = tuple(side(total) if isinstance(total, Term) else total for total in self.totals)
+        return replace(self, totals=totals, rows=self.rows and side(self.rows))
 
 
 def any_row(count: Term, cause: str, instead: str) -> Undefined:
     return Undefined((count,), lambda rows: rows > 0, cause, instead, count)
 
 
-def no(total: Input, cause: str, instead: str = "") -> Undefined:
+def no(total: Total, cause: str, instead: str = "") -> Undefined:
     return Undefined((total,), lambda value: value == 0, cause, instead)
+
+
+class Link(NamedTuple):
+    """What is done to a ratio to give a metric, and the derivative of that."""
+
+    apply: Callable[[Values], Values]
+    slope: Callable[[Values], Values | float]
+
+
+SAME = Link(np.positive, lambda ratio: 1.0)
+NEGATED = Link(lambda ratio: 0.0 - ratio, lambda ratio: -1.0)
+ROOT = Link(np.sqrt, lambda ratio: np.where(ratio > 0, 0.5 / np.sqrt(ratio), 0.0))  # at zero, nothing varies
+
+SIGNED, SHARE = (-np.inf, np.inf), (0.0, 1.0)
 
 
 @dataclass(frozen=True)
 class Ratio:
-    """then(Σtop / Σbottom): the form that has a confidence interval."""
+    """link(Σtop / Σbottom). A metric of this form gets an interval, and a difference from the baseline."""
 
     top: Term
     bottom: Term = terms.weight
-    then: Callable[[Values], Values] = np.positive
+    link: Link = SAME
     bounds: tuple[float, float] = (0.0, np.inf)  # of the ratio
     rows: Term = terms.weighted_rows
 
-    def products(self) -> tuple[Term, Term, Term, Term]:
-        """What an interval over independent rows needs."""
-        return (
-            self.top.times(self.top),
-            self.top.times(self.bottom),
-            self.bottom.times(self.bottom),
-            self.top.largest(),
-        )
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        return self.top, self.bottom
+
+    def estimate(self, *sums: Values) -> Values:
+        top, bottom = sums
+        return top / bottom
+
+    def gradient(self, *sums: Values) -> tuple[Values, ...]:
+        """How the estimate moves with each of the sums."""
+        top, bottom = sums
+        return 1 / bottom, -top / bottom**2
+
+    def products(self) -> dict[tuple[int, int], Term]:
+        """What an interval over independent rows needs, by the places of the two terms."""
+        own = self.terms
+        return {(i, j): own[i].times(own[j]) for i in range(len(own)) for j in range(i, len(own))}
 
 
 @dataclass(frozen=True)
 class Calculation:
-    inputs: tuple[Input, ...]
+    totals: tuple[Total, ...]
     finish: Callable[..., Values]
     undefined: tuple[Undefined, ...] = ()
     ratio: Ratio | None = None
 
-    def needs(self, interval: bool) -> Iterator[Need]:
-        for item in (*self.inputs, *(item for case in self.undefined for item in case.inputs)):
-            if isinstance(item, Term):
-                yield item
-            elif isinstance(item, Quantile):
-                yield Feature.SKETCH
-            elif item not in MOMENTS[:3]:
-                yield Feature.PREDICTION_MOMENTS
+    def needs(self, interval: bool = False) -> Iterator[Need]:
+        for total in (*self.totals, *(total for case in self.undefined for total in case.totals)):
+            yield total if isinstance(total, Term) else total.statistic
         if self.ratio:
             yield self.ratio.rows
-            yield from self.ratio.products() if interval else ()
+        if self.ratio and interval:
+            yield from self.ratio.products().values()
+            yield self.ratio.top.largest()
 
 
 def of_ratio(ratio: Ratio, *undefined: Undefined) -> Calculation:
-    return Calculation((ratio.top, ratio.bottom), lambda top, bottom: ratio.then(top / bottom), undefined, ratio)
+    return Calculation(ratio.terms, lambda *sums: ratio.link.apply(ratio.estimate(*sums)), undefined, ratio)

@@ -1,64 +1,93 @@
-"""Metric values from a table, with NaN and a note wherever one is undefined."""
+"""Metric values from a table, with NaN and a reason wherever one is undefined."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from streammetrics.errors import counted
-from streammetrics.metrics.calculation import Input, Quantile, Undefined, Values, no
-from streammetrics.metrics.catalogue import Metric
+from streammetrics.metrics.calculation import Calculation, Extract, Flags, Total, Undefined, Values, no
 from streammetrics.statistics import terms
-from streammetrics.statistics.table import Table
+from streammetrics.statistics.layout import Need, name_of
+from streammetrics.statistics.sketches import Sketch
+from streammetrics.statistics.table import Table, lacking
 
-_NO_WEIGHT = no(terms.weighted_rows, "no row has a truth, a prediction and a weight above zero")
+NO_ROWS = no(terms.weighted_rows, "no row has a truth, a prediction and a weight above zero")
+UNKNOWN = Undefined((), bool, "some of its rows were accumulated without it")
+_OVERFLOW = Undefined((), bool, "its arithmetic overflows float64", "a rescaled column (see `derive`)")
 
 
 class Totals:
-    """A table's statistics, each as one value for every group and chosen pair."""
+    """A table's statistics, each as one value for every group and chosen model."""
 
-    def __init__(self, table: Table, pairs: list[int], weighted: bool) -> None:
-        self._table, self._pairs, self._weighted = table, pairs, weighted
-        self._known: dict[Input, Values] = {}
+    def __init__(self, table: Table, models: Sequence[int], weighted: bool) -> None:
+        self.table, self.models, self._weighted = table, list(models), weighted
+        self._known: dict[Total, Values] = {}
 
-    def __getitem__(self, item: Input) -> Values:
-        if item not in self._known:
-            table = self._table
-            if isinstance(item, Quantile):
-                flat = table.sketch.quantiles(len(table.values) * table.pairs, item.level, not self._weighted)
-                values = flat.reshape(-1, table.pairs)
+    def __len__(self) -> int:
+        return self.table.height * len(self.models)
+
+    def __getitem__(self, total: Total) -> Values:
+        if total not in self._known:
+            if isinstance(total, Extract):
+                values = total.read(self.table.statistics[total.statistic], self._weighted)
             else:
-                values = table.statistic(item if isinstance(item, str) else item.name)
-            self._known[item] = (values if self._pairs == list(range(table.pairs)) else values[:, self._pairs]).ravel()
-        return self._known[item]
+                values = self.table.values(total.name)
+            self._known[total] = self._chosen(values)
+        return self._known[total]
 
     @property
     def n(self) -> Values:
         return self[terms.weighted_rows] + self[terms.weightless_rows]
 
+    def holds(self, needs: Iterable[Need]) -> bool:
+        return all(name_of(need) in self.table.statistics for need in needs)
 
-def finish(metric: Metric, totals: Totals, notes: list[str]) -> Values:
-    calculation = metric.calculation
+    def unknown(self, needs: Iterable[Need]) -> Flags:
+        """Where one of these statistics has not seen all the rows."""
+        unknown = np.zeros(len(self), dtype=np.bool_)
+        for name in map(name_of, needs):
+            if name not in self.table.statistics:
+                return ~np.zeros_like(unknown)
+            if lacking(name) in self.table.statistics:
+                unknown |= self._chosen(self.table.values(lacking(name))) > 0
+        return unknown
+
+    def is_approximate(self, calculation: Calculation) -> bool:
+        statistics = (self.table.statistics.get(name_of(need)) for need in calculation.needs())
+        return any(isinstance(statistic, Sketch) and not statistic.exact for statistic in statistics)
+
+    def _chosen(self, values: Any) -> Values:
+        by_model: Values = values.reshape(-1, self.table.models)
+        return (by_model if self.models == list(range(self.table.models)) else by_model[:, self.models]).ravel()
+
+
+class Gap(NamedTuple):
+    """Results in which a metric has no value, for one reason."""
+
+    case: Undefined
+    results: Flags
+    rows: Values  # at fault, in each result
+
+
+def finish(calculation: Calculation, totals: Totals) -> tuple[Values, list[Gap]]:
+    gaps: list[Gap] = []
+    defined = np.ones(len(totals), dtype=np.bool_)
+
+    def rule_out(case: Undefined, applies: Any) -> None:
+        if (results := defined & applies).any():
+            left_out = totals[terms.missing_true] + totals[terms.missing_pred] if case is NO_ROWS else 0
+            gaps.append(Gap(case, results, totals[case.rows] if case.rows else totals.n + left_out))
+            defined[results] = False
+
+    rule_out(NO_ROWS, totals[terms.weighted_rows] == 0)
+    rule_out(UNKNOWN, totals.unknown(calculation.needs()))
+    if not totals.holds(calculation.needs()):
+        return np.full(len(totals), np.nan), gaps
     with np.errstate(all="ignore"):
-        inputs = [totals[item] for item in calculation.inputs]
-        values = np.array(calculation.finish(*inputs))
-        defined = np.ones(len(values), dtype=np.bool_)
-        for case in (_NO_WEIGHT, *calculation.undefined):
-            hit = defined & case.test(*(totals[item] for item in case.inputs))
-            _explain("Every metric" if case is _NO_WEIGHT else metric.name, case, hit, totals, notes)
-            defined &= ~hit
-    overflow = defined & ~np.isfinite([values, *inputs]).all(axis=0)
-    too_large = Undefined((), bool, "its arithmetic overflows float64", "a rescaled column (see `derive`)")
-    _explain(metric.name, too_large, overflow, totals, notes)
-    values[overflow | ~defined] = np.nan
-    return values
-
-
-def _explain(subject: str, case: Undefined, hit: NDArray[np.bool_], totals: Totals, notes: list[str]) -> None:
-    if not hit.any():
-        return
-    left_out = totals[terms.missing_true] + totals[terms.missing_pred] if case is _NO_WEIGHT else 0
-    rows = (totals[case.rows] if case.rows else totals.n + left_out)[hit].sum()
-    scope = f" in {hit.sum():,} of {len(hit):,} results" if len(hit) > 1 else ""
-    advice = f" Use {case.instead} instead." if case.instead else ""
-    note = f"{subject} is undefined{scope}, because {case.cause} ({counted(rows, 'row')}).{advice}"
-    if note not in notes:
-        notes.append(note)
+        sums = [totals[total] for total in calculation.totals]
+        values = np.array(calculation.finish(*sums))
+        for case in calculation.undefined:
+            rule_out(case, case.test(*(totals[total] for total in case.totals)))
+    rule_out(_OVERFLOW, np.any(~np.isfinite([values, *sums]), axis=0))
+    values[~defined] = np.nan
+    return values, gaps

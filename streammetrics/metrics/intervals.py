@@ -1,89 +1,107 @@
-"""Confidence intervals, all from the variance of a ratio of sums.
+"""Confidence intervals, all from how much each independent unit pulls an estimate.
 
-For R = ΣA / ΣB over G independent units, var(R) = G / (G - 1) · Σ(A - R·B)² / (ΣB)². The units are
-rows, or clusters of rows. Weights are inside A and B, and so act as sampling weights.
+For R = ΣA / ΣB, a unit's influence is (A - R·B) / ΣB, and over G units var(R) = G / (G - 1) · Σ influence². The units
+are rows, or clusters of rows. Weights are inside A and B, and so act as sampling weights.
 """
 
-import math
-from statistics import NormalDist
-from typing import Any, NamedTuple
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+import polars as pl
 
-from streammetrics.metrics.calculation import Ratio, Values
+from streammetrics.kernels.compiling import Ints
+from streammetrics.metrics.calculation import Flags, Ratio, Values
 from streammetrics.metrics.finishing import Totals
+from streammetrics.metrics.student import student_t
 
 FEW_UNITS = 30
 HEAVY_SHARE = 0.25  # of ΣA² in one unit, beyond which the variance is mostly a guess
-_EXACT_BELOW = 300  # degrees of freedom
 
 
-class Clusters(NamedTuple):
-    totals: Totals
-    owners: NDArray[np.int64]  # for each of their values, the result that it belongs to
+class Units(NamedTuple):
+    """Groups of rows that are taken as independent. Each has a value for every model in view."""
+
+    keys: pl.DataFrame  # which cluster each is
+    results: Ints  # for each value, the result that it belongs to
+    noun: str
+
+    def total(self, values: Values | Flags, results: int) -> Values:
+        return np.bincount(self.results, values, results).astype(np.float64)
 
 
-# Each reason to distrust an interval, and the results that it applies to.
-Doubts = dict[str, NDArray[np.bool_]]
+@dataclass(frozen=True)
+class Uncertainty:
+    """Of each result of one metric."""
+
+    error: Values  # the standard error
+    units: Values  # how many
+    # Each reason to distrust the interval, and the results that it applies to.
+    doubts: dict[str, Flags] = field(default_factory=dict)
+    # Unless the units are rows: which they are, and their influences, whose squares add up to the variance.
+    influences: tuple[Units, Values] | None = None
+
+    def margin(self, level: float) -> Values:
+        margin = student_t(level, np.floor(self.units - 1)) * self.error
+        return np.where(np.isfinite(margin), margin, np.nan)
+
+    def scaled(self, slope: Values | float) -> Uncertainty:
+        """Of a function of the estimate, which has this slope."""
+        slopes = np.broadcast_to(slope, self.error.shape)
+        if not self.influences:
+            return replace(self, error=abs(slopes) * self.error)
+        units, influences = self.influences
+        return replace(self, error=abs(slopes) * self.error, influences=(units, slopes[units.results] * influences))
 
 
-def interval(
-    ratio: Ratio, values: Values, totals: Totals, clusters: Clusters | None, level: float
-) -> tuple[Values, Values, Doubts]:
-    """The lower and upper bounds around a metric's `values`; NaN where those are."""
-    with np.errstate(all="ignore"):
-        bottom = totals[ratio.bottom]
-        estimate = totals[ratio.top] / bottom
-        if clusters is None:
-            units = totals[ratio.rows]
-            squares, cross, bottoms, largest = (totals[term] for term in ratio.products())
-            scatter = np.maximum(squares - 2 * estimate * cross + estimate**2 * bottoms, 0)
-        else:
-            owners, top = clusters.owners, clusters.totals[ratio.top]
-            residuals = top - estimate[owners] * clusters.totals[ratio.bottom]
-            units, squares, scatter = (
-                np.bincount(owners, sums, len(bottom)).astype(np.float64)
-                for sums in (clusters.totals[ratio.rows] > 0, top**2, residuals**2)
-            )
-            largest = np.zeros(len(bottom))
-            np.maximum.at(largest, owners, abs(top))
-        margin = student_t(level, units - 1) * np.sqrt(units / (units - 1) * scatter) / bottom
-        margin[~np.isfinite(margin) | np.isnan(values)] = np.nan
-        ends = [ratio.then(np.clip(estimate + sign * margin, *ratio.bounds)) for sign in (-1, 1)]
-        unit, few, heavy = "cluster" if clusters else "row", units < FEW_UNITS, largest**2 > HEAVY_SHARE * squares
-    doubts = {
-        f"there are fewer than {FEW_UNITS} {unit}s": few & ~np.isnan(values),
-        f"the tail is so heavy that one {unit} dominates": heavy & ~few & ~np.isnan(values),
+class Interval(NamedTuple):
+    low: Values
+    high: Values
+    uncertainty: Uncertainty
+
+
+@np.errstate(all="ignore")
+def interval(ratio: Ratio, totals: Totals, clusters: tuple[Units, Totals] | None, level: float) -> Interval:
+    """It is found around the ratio, kept inside its range, and only then given the ratio's link."""
+    sums = [totals[term] for term in ratio.terms]
+    estimate, gradient = ratio.estimate(*sums), ratio.gradient(*sums)
+    if clusters:
+        units, own = clusters
+        influences = sum(slope[units.results] * own[term] for slope, term in zip(gradient, ratio.terms, strict=True))
+        uncertainty = over_units(units, np.asarray(influences), own[ratio.rows] > 0, own[ratio.top], len(totals))
+    else:
+        uncertainty = _over_rows(ratio, totals, gradient)
+    margin = uncertainty.margin(level)
+    ends = [ratio.link.apply(np.clip(estimate + sign * margin, *ratio.bounds)) for sign in (-1, 1)]
+    return Interval(np.minimum(*ends), np.maximum(*ends), uncertainty.scaled(ratio.link.slope(estimate)))
+
+
+def over_units(units: Units, influences: Values, occupied: Flags, amounts: Values, results: int) -> Uncertainty:
+    """`amounts` are what each unit adds to the top of the estimate."""
+    count, largest = units.total(occupied, results), np.zeros(results)
+    np.maximum.at(largest, units.results, abs(amounts))
+    influences = influences * np.sqrt(count / (count - 1))[units.results]
+    doubts = _doubts(units.noun, count, largest, units.total(amounts**2, results))
+    return Uncertainty(np.sqrt(units.total(influences**2, results)), count, doubts, (units, influences))
+
+
+def _over_rows(ratio: Ratio, totals: Totals, gradient: tuple[Values, ...]) -> Uncertainty:
+    products, rows = ratio.products(), totals[ratio.rows]
+    needs = [*products.values(), ratio.top.largest()]
+    unknown = totals.unknown(needs)
+    doubts = {"some rows were accumulated without `ci`": unknown}
+    if not totals.holds(needs):
+        return Uncertainty(np.full(len(totals), np.nan), rows, doubts)
+    squares = sum((1 if i == j else 2) * gradient[i] * gradient[j] * totals[term] for (i, j), term in products.items())
+    error = np.where(unknown, np.nan, np.sqrt(rows / (rows - 1) * np.maximum(squares, 0)))
+    return Uncertainty(error, rows, doubts | _doubts("row", rows, totals[ratio.top.largest()], totals[products[0, 0]]))
+
+
+def _doubts(noun: str, count: Values, largest: Values, squares: Values) -> dict[str, Flags]:
+    few = count < FEW_UNITS
+    return {
+        f"there are fewer than {FEW_UNITS} {noun}s": few,
+        f"the tail is so heavy that one {noun} dominates": ~few & (largest**2 > HEAVY_SHARE * squares),
     }
-    return np.minimum(*ends), np.maximum(*ends), doubts
-
-
-def student_t(level: float, freedom: Values) -> Values:
-    """The t for which ±t holds `level` of Student's distribution. Spares users a dependency on SciPy."""
-    z = NormalDist().inv_cdf((1 + level) / 2)
-    # Fisher's expansion in 1 / freedom.
-    series: list[Any] = [
-        np.polyval([79, 776, 1482, -1920, -945], z * z) / 92160,
-        np.polyval([3, 19, 17, -15], z * z) / 384,
-        np.polyval([5, 16, 3], z * z) / 96,
-        np.polyval([1, 1], z * z) / 4,
-        1,
-    ]
-    t = np.asarray(z * np.polyval(series, 1 / np.where(freedom >= 1, freedom, np.nan)), dtype=np.float64)
-    for small in np.unique(freedom[(freedom >= 1) & (freedom < _EXACT_BELOW)]):
-        t[freedom == small] = _exact_t(level, int(small))
-    return t
-
-
-def _exact_t(level: float, freedom: int) -> float:
-    """Bisect the closed form in the angle atan(t / √freedom), which is a finite sum of cosine powers."""
-    powers = np.arange(freedom % 2, freedom - 1, 2)
-    factors = np.cumprod(np.where(powers > 1, (powers - 1) / np.maximum(powers, 1), 1.0))
-    low, high = 0.0, math.pi / 2
-    for _ in range(52):
-        angle = (low + high) / 2
-        total = math.sin(angle) * float(factors @ math.cos(angle) ** powers)
-        covered = (angle + total) * 2 / math.pi if freedom % 2 else total
-        low, high = (angle, high) if covered < level else (low, angle)
-    return math.sqrt(freedom) * math.tan(low)

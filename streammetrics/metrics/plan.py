@@ -4,43 +4,60 @@ import functools
 from collections.abc import Iterable
 
 from streammetrics.errors import OptionError
-from streammetrics.metrics.catalogue import AGAINST_BASELINE, ALSO_IN_DEFAULT_STATE, DEFAULTS, Metric, metric
+from streammetrics.metrics import catalogue
+from streammetrics.metrics.definition import LOWER, Metric
+from streammetrics.metrics.differences import baseline_of, can_be_paired, difference_of, is_paired
+from streammetrics.metrics.names import DIFF, metric
 from streammetrics.options import Spec
-from streammetrics.statistics.layout import Feature, Layout
+from streammetrics.statistics import layout
+from streammetrics.statistics.layout import Layout, Need
 
-COUNT_COLUMNS = ("n", "n_missing_true", "n_missing_pred")
-
-
-def metrics_shown(spec: Spec) -> tuple[str, ...]:
-    return spec.metrics or DEFAULTS + (AGAINST_BASELINE if spec.baseline else ())
+USUAL_LOSSES = ("mae", "mse")
 
 
-def output_columns(metrics: Iterable[Metric], intervals: bool) -> list[str]:
-    """The columns that follow the keys."""
-    columns = ["y_true", "y_pred", *COUNT_COLUMNS]
+def default_metrics(spec: Spec) -> tuple[str, ...]:
+    return catalogue.DEFAULTS + (catalogue.AGAINST_BASELINE if spec.baseline else ())
+
+
+def first_loss(metrics: Iterable[Metric]) -> Metric | None:
+    """The first of these on which a model can be judged against its baseline. A difference stands for its loss."""
     for each in metrics:
-        ends = ("_low", "_high") if intervals and each.calculation.ratio else ()
-        columns += [each.name + end for end in ("", *ends)]
-    return columns
-
-
-def check_key_names(keys: Iterable[str], columns: list[str]) -> None:
-    for key in keys:
-        if key in columns:
-            raise OptionError(f"The key {key!r} has the name of an output column. Give it another with `derive`.")
+        stem, at, argument = each.name.partition("@")
+        own = metric(f"{stem.removesuffix(DIFF)}{at}{argument}")
+        if own.definition.better == LOWER and can_be_paired(own.calculation):
+            return own
+    return None
 
 
 @functools.lru_cache(maxsize=256)
 def layout_for(spec: Spec) -> Layout:
-    names = [*metrics_shown(spec)]
-    if spec.explain or not spec.metrics:
-        names += DEFAULTS + ALSO_IN_DEFAULT_STATE
+    requested = [metric(name) for name in spec.metrics]
+    kept = list(requested)
+    if not requested:
+        kept += map(metric, default_metrics(spec) + (catalogue.ALSO_AGAINST_BASELINE if spec.baseline else ()))
+    if spec.explain or not requested:
+        kept += map(metric, catalogue.DEFAULTS + catalogue.ALSO_IN_DEFAULT_STATE)
+    if not spec.baseline and (paired := [each for each in kept if is_paired(each.calculation)]):
+        raise OptionError(f"The metric {paired[0].name} needs `baseline`, the column with the predictions to beat.")
+
+    intervals = spec.ci is not None
+    needs: list[Need] = [need for each in kept for need in each.calculation.needs(intervals)]
     if spec.baseline:
-        names += ["mae_diff", "relative_mae"]  # for the verdict
-    needs = [need for name in names for need in metric(name).calculation.needs(spec.ci is not None)]
-    layout = Layout([*needs, Feature.HISTOGRAMS] if spec.explain else needs)
-    if "baseline" in layout.extras and not spec.baseline:
-        wanted = next(name for name in names if name in AGAINST_BASELINE)
-        raise OptionError(f"The metric {wanted} needs `baseline`, the column with the predictions to beat.")
-    check_key_names(spec.keys, output_columns(map(metric, metrics_shown(spec)), spec.ci is not None))
-    return layout
+        loss = first_loss(requested)
+        for each in [*requested, *([loss] if loss else map(metric, USUAL_LOSSES))]:
+            if can_be_paired(each.calculation):
+                needs += [*difference_of(each.calculation).needs(intervals), *baseline_of(each.calculation).needs()]
+        needs += metric("mae_diff").calculation.needs(intervals)
+        needs += metric("relative_mae").calculation.needs(intervals)
+    if spec.time:
+        needs.append(layout.NEWEST_TIME)
+    if spec.explain:
+        needs += [layout.RESIDUALS, layout.TRUTHS_BY_ERRORS, layout.WORST_ROWS]
+    return Layout(needs)
+
+
+def every_layout() -> list[Layout]:
+    """Between them, these use every formula that any options could."""
+    names = [definition.example for definition in catalogue.CATALOGUE] + ["d2_tweedie@1", "d2_tweedie@2"]
+    specs = [Spec(), *(Spec(metrics=(name,), baseline=("baseline",), ci=0.95) for name in names)]
+    return [layout_for(spec) for spec in specs]

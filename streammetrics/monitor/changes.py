@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from streammetrics.errors import InputError
-from streammetrics.monitor.store import PRESENT, REMOVED, Entry, Store
 from streammetrics.sources.files import File
+from streammetrics.state.store import PRESENT, REMOVED, Entry, Store
 from streammetrics.storage import remote
 
 UNSURE = -1  # a modification time that matches no file's, so the content is compared again

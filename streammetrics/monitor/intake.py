@@ -12,17 +12,18 @@ import numpy as np
 import polars as pl
 
 from streammetrics.errors import InputError
-from streammetrics.execution.scan import Zone, empty_table, file_part, scan
+from streammetrics.execution.scan import file_part, scan
 from streammetrics.monitor.changes import Seen
-from streammetrics.monitor.store import SUPERSEDED, Entry, Store
 from streammetrics.options import Reading, Spec
 from streammetrics.sources.batch import Batch
 from streammetrics.sources.files import COMPRESSED, File
 from streammetrics.sources.labels import Join
 from streammetrics.sources.rows import FILE_KEY, label_column
 from streammetrics.sources.source import Source
-from streammetrics.state.format import State
-from streammetrics.statistics.table import Table, combine
+from streammetrics.state.state import State, no_rows
+from streammetrics.state.store import SUPERSEDED, Entry, Store
+from streammetrics.state.total import Zone
+from streammetrics.statistics.table import GROUPS, Table, Tables, canonical_tables
 
 
 class Job(NamedTuple):
@@ -43,7 +44,7 @@ def take(jobs: list[Job], store: Store, spec: Spec, reading: Reading) -> None:
     keyed = spec if len(jobs) == 1 else replace(spec, by=(FILE_KEY, *spec.by))
     join = functools.partial(Join, remembers=memory.remembered(), observe=memory.observe)
     done = scan(keyed, reading, Source(files), join)
-    table = combine([done.table])
+    tables = canonical_tables(done.tables)
     parts = {number: json.dumps(file_part(files[number], reading.where)) for number in done.files_with_rows}
     for job in jobs:
         if not job.seen.still_holds():
@@ -54,24 +55,27 @@ def take(jobs: list[Job], store: Store, spec: Spec, reading: Reading) -> None:
         elif old:
             store.delete(old)
     try:
-        admit_zone(store, spec, table)
+        admit_zone(store, spec, tables[GROUPS])
     except InputError as error:
         raise InputError(f"{files[0].name}: {error}") from None
 
     labels = reading.labels.files if reading.joins else []
     waiting = range(len(jobs)) if any(map(_may_be_cut_short, labels)) else memory.waiting
-    version, tables = labels_version(labels), {0: table} if keyed is spec else table.split(FILE_KEY)
+    version, by_file = labels_version(labels), {0: tables} if keyed is spec else _by_file(tables)
     for number, job in enumerate(jobs):
         entry = job.seen.entry()._replace(part=parts.get(number), waiting_on=version if number in waiting else None)
-        added = store.add(entry, State(spec, tables.get(number) or empty_table(spec)))
+        added = store.add(entry, State(spec, by_file.get(number) or no_rows(spec)))
         if reading.joins:
             store.move_blobs(_draft(number), added)
 
 
 def admit_zone(store: Store, spec: Spec, table: Table) -> None:
-    zone = Zone(spec)
-    zone.name = None if store.is_empty else store.setting("zone")
-    store.set("zone", zone.of(table.keys))
+    zone = Zone(spec, None if store.is_empty else store.setting("zone"))
+    store.set("zone", zone.with_keys(table.keys).name)
+
+
+def _by_file(tables: Tables) -> dict[int, Tables]:
+    return {number: {GROUPS: table} for number, table in tables[GROUPS].split(FILE_KEY).items()}
 
 
 def _may_be_cut_short(file: File) -> bool:

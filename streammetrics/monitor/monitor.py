@@ -8,16 +8,17 @@ from streammetrics.errors import OptionError
 from streammetrics.execution import engines
 from streammetrics.monitor.intake import admit_zone
 from streammetrics.monitor.run import Run, Runner
-from streammetrics.monitor.settings import settle
-from streammetrics.monitor.store import STREAMED, Entry, Store
-from streammetrics.options import MonitorOptions, View, ViewOptions, clean
+from streammetrics.monitor.settings import reconcile
+from streammetrics.options import Reading, View
+from streammetrics.options.keywords import MonitorOptions, ViewOptions
 from streammetrics.result import Result
 from streammetrics.sources.source import Source, as_paths
-from streammetrics.state.format import State
 from streammetrics.state.parts import NAMED, Part
-from streammetrics.statistics.table import combine
+from streammetrics.state.state import State
+from streammetrics.state.store import STREAMED, Entry, Store
+from streammetrics.statistics.table import canonical_tables
 from streammetrics.storage.whole_files import Location
-from streammetrics.views.sheet import Sheet
+from streammetrics.views.scores import Scores
 
 
 class Monitor:
@@ -27,7 +28,7 @@ class Monitor:
         self._path = store
         with Store.writing(store) as opened:
             self.created = opened.setting("accumulated") is None
-            self._spec, self._reading = settle(opened, options)
+            self._spec, self._reading = reconcile(opened, options)
 
     def run(self, source: Any) -> Run:
         """Take in what is new in these paths, folders, globs or URLs.
@@ -40,24 +41,24 @@ class Monitor:
 
     def update(self, batch: Any, *, part: str) -> bool:
         """Add a batch under a name, such as "topic-3:1200-1300". Returns False if that part was seen before."""
-        if not clean({"part": part}, ["part"]):
+        if not Reading.checked({"part": part}):
             raise OptionError("`part` must name the batch, so that it can be recognised again.")
         with Store.writing(self._path) as store:
             if store.entries(STREAMED, part):
                 return False
             done = engines.scan_anywhere(store.spec, self._reading, Source.of(batch, self._reading))
-            table = combine([done.table])
-            admit_zone(store, store.spec, table)
-            store.add(
-                Entry(0, STREAMED, part, part=json.dumps(Part(NAMED, part, str(done.rows)))), State(store.spec, table)
-            )
+            state = State(store.spec, canonical_tables(done.tables))
+            admit_zone(store, store.spec, state.table)
+            store.add(Entry(0, STREAMED, part, part=json.dumps(Part(NAMED, part, str(done.rows)))), state)
             store.refresh_total()
             store.set("succeeded", time.time())
         return True
 
     def finalize(self, **options: Unpack[ViewOptions]) -> Result:
         """The metrics of all that the store holds, or of a narrower view."""
-        view = View.of(options)
+        return Result(Scores.of(self.state(), View.of(options)))
+
+    def state(self) -> State:
+        """A snapshot without its parts, for the package's own use."""
         with Store.reading(self._path) as store:
-            held = store.state(with_parts=False)
-        return Result(Sheet.of(held, view))
+            return store.state(with_parts=False)

@@ -11,12 +11,12 @@ from streammetrics.errors import BusyError, InputError, StateError, counted, lis
 from streammetrics.execution.scan import file_part
 from streammetrics.monitor.changes import UNSURE, Changes, Seen, find_changes
 from streammetrics.monitor.intake import Job, labels_version, take
-from streammetrics.monitor.store import PRESENT, REMOVED, Entry, Store
 from streammetrics.options import Reading, Spec
 from streammetrics.sources.files import File, list_files
 from streammetrics.sources.labels import LabelError
 from streammetrics.sources.source import Source
 from streammetrics.state.parts import Part
+from streammetrics.state.store import PRESENT, REMOVED, Entry, Store
 from streammetrics.storage.whole_files import Location
 
 # A step is large enough to spread the cost of a scan and a commit, and small enough to lose to a kill.
@@ -48,7 +48,7 @@ class Runner:
     def run(self, paths: list[str]) -> Run:
         with Store.writing(self._path) as store:
             store.set("run", self._token)
-            if self._spec.differences(store.spec):
+            if self._spec.conflicts(store.spec):
                 raise StateError(f"The options of {self._path} have changed since it was opened.")
             steps = self._steps(self._plan(store, paths))
         while steps:
@@ -101,7 +101,8 @@ class Runner:
         self._run.problems += changes.problems
         on_removed, on_rewritten = _answers(store, changes)
 
-        kept = changes.removed * (on_removed == "keep") + [e for _, e in changes.rewritten if on_rewritten == "add"]
+        kept = list(changes.removed) if on_removed == "keep" else []
+        kept += [entry for _, entry in changes.rewritten if on_rewritten == "add"]
         if unlabelled := [entry.location for entry in kept if entry.waiting_on]:
             self._run.notes.append(
                 f"Rows that still had no label cannot be scored now that they are gone from {listing(unlabelled, 3)}."

@@ -16,10 +16,11 @@ class Model:
 class Role(StrEnum):
     COLUMN = "column"
     PREDICTION = "prediction"
+    ROUNDING = "rounding"  # how far the error may be off because the truth and prediction are stored as floats
 
 
 # These differ between a model and its baseline.
-_OF_A_FORECAST = frozenset({Role.PREDICTION})
+_OF_A_FORECAST = frozenset({Role.PREDICTION, Role.ROUNDING})
 
 
 @dataclass(frozen=True)

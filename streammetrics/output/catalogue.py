@@ -1,31 +1,44 @@
 """The catalogue as text: for `streammetrics metrics`, and for the manual."""
 
-from streammetrics.metrics.catalogue import CATALOGUE, DEFAULTS, Entry, entries_named, metric
+from streammetrics.metrics.catalogue import CATALOGUE, DEFAULTS
+from streammetrics.metrics.definition import Definition
+from streammetrics.metrics.differences import can_be_paired
+from streammetrics.metrics.names import DIFF, definitions_named, difference_metric, metric
 from streammetrics.text import wrap
 
 
-def facts(entry: Entry) -> dict[str, str]:
-    calculation = metric(entry.example).calculation
+def facts(definition: Definition) -> dict[str, str]:
+    calculation = metric(definition.example).calculation
     cases = [case.cause for case in calculation.undefined]
     described = {
-        "Formula": entry.formula,
-        "Unit": entry.unit,
-        "Better": entry.better,
+        "Formula": definition.formula,
+        "Unit": definition.unit,
+        "Better": definition.better,
         "Undefined": f"when {'; or when '.join(cases)}" if cases else "only with no rows, or on overflow",
         "Interval": "yes" if calculation.ratio else "no",
-        "Advice": entry.advice,
+        "Paired": metric(definition.example).name_with(DIFF) if can_be_paired(calculation) else "",
+        "Advice": definition.advice,
     }
-    if parameter := entry.parameter:
-        described["Parameter"] = f"{parameter.symbol} is {parameter.rule}, as in {entry.example}"
-    return described
+    if parameter := definition.parameter:
+        described["Parameter"] = f"{parameter.symbol} is {parameter.rule}, as in {definition.example}"
+    return {title: text for title, text in described.items() if text}
+
+
+def _definitions(name: str) -> list[Definition]:
+    stem = name.partition("@")[0]
+    found = definitions_named(stem.removesuffix(DIFF))
+    return [difference_metric(metric(each.example)).definition for each in found] if stem.endswith(DIFF) else found
 
 
 def describe(name: str) -> str:
     blocks = [
         "\n".join(
-            [entry.name, *(wrap(f"  {title + ':':<11}{text}", indent=" " * 13) for title, text in facts(entry).items())]
+            [
+                definition.name,
+                *(wrap(f"  {title + ':':<11}{text}", indent=" " * 13) for title, text in facts(definition).items()),
+            ]
         )
-        for entry in entries_named(name)
+        for definition in _definitions(name)
     ]
     return "\n\n".join([*blocks, LEGEND])
 

@@ -1,31 +1,34 @@
 """Rows for programs, at full precision: JSON, CSV and Parquet."""
 
 import dataclasses
+import datetime as dt
 import io
 import json
 import re
 
 import polars as pl
 
+from streammetrics.keys.values import is_text
 from streammetrics.output.document import Document
 from streammetrics.text import UNPRINTABLE, printable
+from streammetrics.views.wording import key_value
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
 def as_json(document: Document) -> str:
     sections: dict[str, object] = {
-        "notes": document.sheet.notes,
+        "notes": document.notes,
         "checks": [dataclasses.asdict(outcome) for outcome in document.checks],
     }
-    if document.sheet.state.spec.explain:
+    if document.scores.state.spec.explain:
         sections["findings"] = [dataclasses.asdict(finding) for finding in document.findings]
     if document.verdicts:
-        sections["verdicts"] = document.verdicts
+        sections["verdicts"] = [verdict.sentence for verdict in document.verdicts]
     rows = _with_iso_times(document.frame).write_json()
     if not rows.isascii() or "\x7f" in rows:
         rows = UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", rows)
-    rest = json.dumps(sections, allow_nan=False, default=lambda time: time.isoformat())
+    rest = json.dumps(sections, allow_nan=False, default=_as_text)
     return f'{{"rows": {rows}, {rest[1:]}'
 
 
@@ -40,7 +43,12 @@ def as_parquet(document: Document) -> bytes:
     return buffer.getvalue()
 
 
+def _as_text(key: object) -> str:
+    return key.isoformat() if isinstance(key, dt.date | dt.time) else key_value(key)
+
+
 def _with_iso_times(frame: pl.DataFrame) -> pl.DataFrame:
+    frame = frame.with_columns(pl.selectors.duration().dt.to_string("iso")) if pl.Duration in frame.dtypes else frame
     return frame.with_columns(
         column.dt.to_string("%Y-%m-%dT%H:%M:%S%.f" + ("%:z" if column.dtype.time_zone else ""))
         for column in frame
@@ -49,8 +57,9 @@ def _with_iso_times(frame: pl.DataFrame) -> pl.DataFrame:
 
 
 def _inert_column(column: pl.Series) -> pl.Series:
-    if column.dtype != pl.String:
+    if not is_text(column.dtype):
         return column
+    column = column.cast(pl.String)
     suspects = column.filter(column.str.contains(r"^\s*[=+@-]|[\p{Cc}\p{Cf}]")).unique().to_list()
     return column.replace(suspects, [_inert(text) for text in suspects]) if suspects else column
 
@@ -58,4 +67,4 @@ def _inert_column(column: pl.Series) -> pl.Series:
 def _inert(text: str) -> str:
     """A leading apostrophe makes a spreadsheet show a would-be formula as text."""
     formula = text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text)
-    return "'" * formula + printable(text)
+    return f"'{printable(text)}" if formula else printable(text)

@@ -6,39 +6,48 @@ import functools
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import polars as pl
 
-from streammetrics.explain import Finding, findings
 from streammetrics.keys.values import sort_order
-from streammetrics.views.checks import Outcome
-from streammetrics.views.sheet import Sheet
-from streammetrics.views.verdict import verdicts
+from streammetrics.views.gates import Outcome
+from streammetrics.views.scores import Scores
+from streammetrics.views.verdict import Verdict, verdicts
+
+if TYPE_CHECKING:
+    from streammetrics.explain import Finding
 
 
 @dataclass(frozen=True)
 class Document:
-    sheet: Sheet
+    scores: Scores
     checks: tuple[Outcome, ...] = ()
-    sort: str | None = None  # a column, after a minus sign for descending order
-    limit: int | None = None
     succeeded: float = field(default_factory=time.time)  # when data was last read without a problem
     respell: Callable[[str], str] = str  # how sentences name options
 
     @functools.cached_property
     def frame(self) -> pl.DataFrame:
         """The rows to show."""
-        frame = self.sheet.frame
-        if self.sort:
-            descending = self.sort not in frame.columns
-            frame = frame[sort_order(frame[self.sort[descending:]].to_frame(), descending)]
-        return frame if self.limit is None else frame.head(self.limit)
+        frame, sort, limit = self.scores.frame, self.scores.view.sort, self.scores.view.limit
+        if sort:
+            descending = sort not in frame.columns
+            column = frame.get_column(sort.removeprefix("-") if descending else sort)
+            frame = frame[sort_order(column.to_frame(), descending)]
+        return frame if limit is None else frame.head(limit)
+
+    @functools.cached_property
+    def notes(self) -> list[str]:
+        return [self.respell(note) for note in self.scores.notes]
 
     @functools.cached_property
     def findings(self) -> list[Finding]:
-        found = findings(self.sheet) if self.sheet.state.spec.explain else []
-        return [replace(finding, message=self.respell(finding.message)) for finding in found]
+        if not self.scores.state.spec.explain:
+            return []
+        from streammetrics.explain import findings
+
+        return [replace(finding, message=self.respell(finding.message)) for finding in findings(self.scores)]
 
     @functools.cached_property
-    def verdicts(self) -> list[str]:
-        return [self.respell(sentence) for sentence in verdicts(self.sheet)]
+    def verdicts(self) -> list[Verdict]:
+        return [verdict._replace(sentence=self.respell(verdict.sentence)) for verdict in verdicts(self.scores)]

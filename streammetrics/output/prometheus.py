@@ -10,9 +10,11 @@ from prometheus_client.registry import Collector
 
 from streammetrics.output.document import Document
 from streammetrics.text import printable
+from streammetrics.views.plan import Role
 
 # Our own labels, and those to which Prometheus gives a meaning.
 _RESERVED = {"y_true", "y_pred", "parameter", "job", "instance", "le", "quantile"}
+_ROLES = {Role.VALUE: "", Role.REFERENCE: "the reference's ", Role.CHANGE: "the relative change from the reference in "}
 _COUNTS = {
     "n": ("rows", "Rows scored."),
     "n_missing_true": ("rows_missing_true", "Rows left out because they have no truth."),
@@ -28,41 +30,42 @@ def as_prometheus(document: Document) -> str:
 
 class _Gauges(Collector):
     def __init__(self, document: Document) -> None:
-        sheet = document.sheet
+        scores = document.scores
         # Time is never a label: each bucket would be a new series for ever.
-        merged = sheet.with_view(every="all", window=None) if sheet.outline.grouping.time else sheet
-        sort = document.sort if document.sort and document.sort.removeprefix("-") in merged.frame.columns else None
-        self._document = Document(merged, document.checks, sort, document.limit, document.succeeded)
+        if scores.plan.grouping.time:
+            sort = scores.view.sort
+            by_time = sort is not None and sort.removeprefix("-") == scores.plan.grouping.time
+            scores = scores.with_view(every="all", window=None, sort=None if by_time else sort)
+        self._document = Document(scores, document.checks, document.succeeded)
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        document, outline = self._document, self._document.sheet.outline
-        keys = outline.grouping.names
+        document, plan = self._document, self._document.scores.plan
+        keys = plan.grouping.names
         names = [*_label_names(keys), "y_true", "y_pred"]
         labels = [
             [_label(value) for value in row]
             for row in zip(*(document.frame[n] for n in (*keys, "y_true", "y_pred")), strict=True)
         ]
         families: dict[str, GaugeMetricFamily] = {}
-        for column in outline.columns[len(names) :]:
+        for column in list(plan.columns.values())[len(names) :]:
             parameter = []
-            if metric := outline.metric_of(column):
-                end = column.removeprefix(metric.name)
-                name, meaning = (
-                    metric.entry.stem + end,
-                    f"{'A confidence bound of ' if end else ''}{metric.entry.formula}",
+            if metric := column.metric:
+                name = metric.definition.stem + column.ending
+                meaning = (
+                    ("A confidence bound of " if column.bound else "") + _ROLES[column.role] + metric.definition.formula
                 )
-                parameter = [metric.name.partition("@")[2]] if metric.entry.parameter else []
+                parameter = [metric.argument] if metric.definition.parameter else []
             else:
-                name, meaning = _COUNTS[column]
+                name, meaning = _COUNTS[column.name]
             if name not in families:
                 families[name] = GaugeMetricFamily(
                     f"streammetrics_{name}", meaning, labels=names + ["parameter"] * len(parameter)
                 )
-            for row, value in zip(labels, document.frame[column], strict=True):
+            for row, value in zip(labels, document.frame[column.name], strict=True):
                 families[name].add_metric(row + parameter, math.nan if value is None else value)
         yield from families.values()
 
-        if document.checks:
+        if len(document.checks):  # its truth is whether they all passed
             passed = GaugeMetricFamily("streammetrics_check_passed", "1 if the check passed, else 0.", labels=["check"])
             for check, outcome in {outcome.check: outcome for outcome in document.checks}.items():
                 passed.add_metric([_label(check)], outcome.passed)

@@ -7,14 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
-from rich.cells import cell_len, set_cell_size
 
-from streammetrics.metrics.catalogue import Metric
-from streammetrics.metrics.plan import COUNT_COLUMNS
+from streammetrics.keys.values import is_text
 from streammetrics.options.spans import DAY
 from streammetrics.output.document import Document
-from streammetrics.text import WIDTH, printable, wrap
-from streammetrics.views.wording import key_value, metric_value
+from streammetrics.text import WIDTH, printable, shortened, width_of, wrap
+from streammetrics.views import plan as plans
+from streammetrics.views.wording import column_value, key_value
 
 HEAD_ROWS = 40
 _GAP = "  "
@@ -29,38 +28,32 @@ class Column:
 
     @property
     def width(self) -> int:
-        return max(map(cell_len, self.cells))
+        return max(map(width_of, self.cells))
 
 
 def columns_of(document: Document, most_rows: int | None) -> list[Column]:
     """The document's rows as text. A view with no keys is turned, to give a line for each metric."""
-    sheet, outline = document.sheet, document.sheet.outline
+    scores, plan = document.scores, document.scores.plan
     frame = document.frame if most_rows is None else document.frame.head(most_rows)
     values = [
-        Column([name, *(f"{count:,}" for count in frame[name])])
-        for name in COUNT_COLUMNS
-        if name == "n" or sheet.frame[name].sum()
+        Column([printable(column.name), *_cells(document, column, frame)])
+        for column in plan.columns.values()
+        if (column.metric and not column.bound) or _is_telling_count(column, scores.frame)
     ]
-    for metric in outline.metrics:
-        cells = [metric_value(metric, value) for value in frame[metric.name]]
-        if f"{metric.name}_low" in frame.columns:
-            bounded = zip(*(frame[metric.name + end] for end in ("", "_low", "_high")), strict=True)
-            cells = [_with_interval(metric, *row) for row in bounded]
-        values.append(Column([printable(metric.name), *cells]))
 
-    names = ["y_true", "y_pred"] if len(sheet.state.spec.y_true) > 1 else ["y_pred"]
-    if not outline.grouping.names:
+    names = ["y_true", "y_pred"] if len(scores.state.spec.y_true) > 1 else ["y_pred"]
+    if not plan.grouping.names:
         titles = [printable(" / ".join(row)) for row in zip(*(frame[name] for name in names), strict=True)]
         turned = [
-            Column([_shorten(title, 36), *(value.cells[i] for value in values)]) for i, title in enumerate(titles, 1)
+            Column([shortened(title, 36), *(value.cells[i] for value in values)]) for i, title in enumerate(titles, 1)
         ]
         return [Column(["metric", *(value.cells[0] for value in values)], label=True, text=True), *turned]
     labels = []
-    for name in (*outline.grouping.names, *(names if len(outline.pairs) > 1 else ())):
-        key, every = frame[name], outline.grouping.every
-        if name == outline.grouping.time and every and every.seconds % DAY == 0:
+    for name in (*plan.grouping.names, *(names if len(plan.models) > 1 else ())):
+        key, every = frame[name], plan.grouping.every
+        if name == plan.grouping.time and every and every.seconds % DAY == 0:
             key = key.dt.date()
-        labels.append(Column([printable(name), *map(key_value, key)], label=True, text=key.dtype == pl.String))
+        labels.append(Column([printable(name), *map(key_value, key)], label=True, text=is_text(key.dtype)))
     return labels + values
 
 
@@ -99,18 +92,30 @@ def as_notebook_html(document: Document) -> str:
     table = (
         f"<table><thead>{row(titles, 'th')}</thead><tbody>{''.join(row(cells, 'td') for cells in rows)}</tbody></table>"
     )
-    sentences = [*_closing(document, HEAD_ROWS), *document.sheet.notes]
+    sentences = [*_closing(document, HEAD_ROWS), *document.notes]
     paragraphs = "".join(f"<p>{html.escape(printable(sentence))}</p>" for sentence in sentences)
     return f'<div class="tex2jax_ignore mathjax_ignore">{table}{paragraphs}</div>'
 
 
-def _with_interval(metric: Metric, value: float | None, low: float | None, high: float | None) -> str:
-    """With as few digits as keep the three apart."""
-    if low is None:
-        return metric_value(metric, value)
+def _is_telling_count(column: plans.Column, frame: pl.DataFrame) -> bool:
+    return column.role == plans.Role.COUNT and (column.name == "n" or bool(frame[column.name].sum()))
+
+
+def _cells(document: Document, column: plans.Column, frame: pl.DataFrame) -> list[str]:
+    if not column.metric:
+        return [f"{count:,}" for count in frame[column.name]]
+    approximate = document.scores.is_approximate(column.metric)
+    rows = zip(*(frame[own.name] for own in document.scores.plan.with_bounds(column)), strict=True)
+    return [_with_interval(column, values, approximate) for values in rows]
+
+
+def _with_interval(column: plans.Column, values: tuple[float | None, ...], approximate: bool) -> str:
+    """A value and its bounds, with as few digits as keep the three apart."""
+    if len(values) == 1 or None in values:
+        return column_value(column, values[0], approximate)
     for digits in range(4, 10):
-        texts = [metric_value(metric, each, digits) for each in (value, low, high)]
-        if len(set(texts)) == len({value, low, high}):
+        texts = [column_value(column, value, approximate, digits) for value in values]
+        if len(set(texts)) == len(set(values)):
             break
     return "{} [{}, {}]".format(*texts)
 
@@ -120,29 +125,21 @@ def _closing(document: Document, most_rows: int | None) -> list[str]:
     sentences = []
     if most_rows is not None and (left_out := document.frame.height - most_rows) > 0:
         sentences.append(f"{left_out:,} more rows are not shown.")
-    if any(metric.approximate for metric in document.sheet.outline.metrics):
+    if any(map(document.scores.is_approximate, document.scores.plan.metrics)):
         sentences.append("Values marked ~ are approximate, to within 0.5% before rounding.")
-    sentences += ["Alarm: " * finding.alarm + finding.message for finding in document.findings]
-    return sentences + document.verdicts
+    sentences += [f"Alarm: {each.message}" if each.alarm else each.message for each in document.findings]
+    return sentences + [verdict.sentence for verdict in document.verdicts]
 
 
 def _fit(labels: list[Column], room: int) -> None:
     widths = [label.width for label in labels]
     while sum(widths) + len(_GAP) * len(labels) > room:
-        widest = max(range(len(labels)), key=lambda i: widths[i] * labels[i].text)
+        widest = max(range(len(labels)), key=lambda i: widths[i] if labels[i].text else 0)
         if not labels[widest].text or widths[widest] <= _NARROWEST_TEXT:
             break
         widths[widest] = min(widths[widest] - 1, room)
     for label, width in zip(labels, widths, strict=True):
-        label.cells = [_shorten(cell, width) for cell in label.cells]
-
-
-def _shorten(text: str, width: int) -> str:
-    """From the middle, since long names tend to differ at their ends. A number held as text stays whole."""
-    if cell_len(text) <= width or re.fullmatch(r"[-+.\d]{1,40}", text):
-        return text
-    tail = (width - 3) // 2
-    return f"{set_cell_size(text, width - 3 - tail)}...{set_cell_size(text[::-1], tail)[::-1]}"
+        label.cells = [shortened(cell, width) for cell in label.cells]
 
 
 def _panel(columns: list[Column]) -> str:
@@ -150,7 +147,7 @@ def _panel(columns: list[Column]) -> str:
     for column in columns:
         width = column.width
         cells = [column.cells[0], "-" * width, *column.cells[1:]]
-        spaces = [" " * (width - cell_len(cell)) for cell in cells]
+        spaces = [" " * (width - width_of(cell)) for cell in cells]
         padded.append([cell + gap if column.label else gap + cell for cell, gap in zip(cells, spaces, strict=True)])
     return "\n".join(_GAP.join(line) for line in zip(*padded, strict=True))
 

@@ -1,9 +1,10 @@
-"""A state, and its form as an Arrow IPC file. docs/state-format.md describes the format."""
+"""A state as an Arrow IPC file. docs/state-format.md describes the format."""
 
+import dataclasses
 import functools
+import itertools
 import json
 import zlib
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,46 +12,41 @@ import polars as pl
 import pyarrow as pa
 
 from streammetrics.errors import StateError
-from streammetrics.metrics.plan import layout_for
+from streammetrics.metrics.names import is_metric
 from streammetrics.options import Spec
+from streammetrics.state.arrays import as_arrow, as_keys, as_numpy, as_structs
+from streammetrics.state.migration import from_format_1
 from streammetrics.state.parts import Part
-from streammetrics.statistics.bins import NO_BINS, Bins
-from streammetrics.statistics.table import NO_KEYS, Table
-from streammetrics.statistics.worst import WorstRow
+from streammetrics.state.state import Provenance, State
+from streammetrics.statistics.contract import Saved, Statistic
+from streammetrics.statistics.kinds import KINDS
+from streammetrics.statistics.layout import COUNTS
+from streammetrics.statistics.table import GROUPS, NO_KEYS, Table
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MAGIC = b"ARROW1"
 _CHECKSUM = b"streammetrics-crc32:"  # followed by eight hexadecimal digits
-_BINS = ("sketch", "histograms")
-
-
-@dataclass(frozen=True)
-class State:
-    spec: Spec
-    table: Table
-    parts: tuple[Part, ...] = ()
-    notes: tuple[str, ...] = ()  # about the reading; not saved
+_KIND_NAMES = {kind: name for name, kind in KINDS.items()}
 
 
 def encode(state: State) -> memoryview:
-    table = state.table
-    rows, width = table.values.shape
-    columns = {}
-    if table.keys.width:
-        keys = [key.rechunk().to_arrow() for key in table.keys]
-        columns["key"] = pa.StructArray.from_arrays(keys, table.keys.columns)
-    columns["statistics"] = pa.FixedSizeListArray.from_arrays(_wrap(table.values.ravel()), width)
-    for name in _BINS:
-        if count := len((bins := getattr(table, name)).cells):
-            offsets = _wrap(np.append(0, np.full(rows, count)))  # all in the first row
-            cells = pa.StructArray.from_arrays([_wrap(bins.cells), _wrap(bins.weights)], ["cell", "weight"])
-            columns[name] = pa.LargeListArray.from_arrays(offsets, cells)
+    listed, saved = [], []
+    for grouping, table in state.tables.items():
+        for name, statistic in sorted(table.statistics.items()):
+            saved.append(statistic.saved())
+            listed.append([grouping, name, _KIND_NAMES[type(statistic)], saved[-1].details])
+    columns = {"floats": _lists([each.floats for each in saved]), "integers": _lists([each.integers for each in saved])}
+    for grouping, table in state.tables.items():
+        if table.keys.width:
+            keys = as_structs(table.keys)
+            all_in_first_row = np.append(0, np.full(len(saved), table.height))
+            columns[grouping] = pa.LargeListArray.from_arrays(as_arrow(all_in_first_row), keys)
     metadata = {
         "streammetrics.version": str(FORMAT_VERSION),
         "streammetrics.options": _options_json(state.spec),
-        "streammetrics.statistics": json.dumps(table.layout.names),
+        "streammetrics.statistics": json.dumps(listed),
         "streammetrics.parts": json.dumps(state.parts),
-        "streammetrics.worst_rows": json.dumps(table.worst),
+        "streammetrics.provenance": json.dumps(dataclasses.asdict(state.provenance)),
         "streammetrics.checksum": _CHECKSUM + b"00000000",
     }
     batch = pa.RecordBatch.from_arrays(list(columns.values()), list(columns), metadata=metadata)
@@ -82,40 +78,41 @@ def decode(data: bytes, name: str) -> State:
                 f"{name} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
                 "Upgrade streammetrics."
             )
-        return _state(reader.get_batch(0), metadata)
-    except (pa.ArrowException, KeyError, TypeError, ValueError, AttributeError) as error:
+        batch = reader.get_batch(0)
+        batch.validate()
+        columns, spec = dict(zip(batch.schema.names, batch.columns, strict=True)), _spec(metadata["options"])
+        parts = tuple(Part(*part) for part in json.loads(metadata["parts"]))
+        state = (from_format_1 if version == 1 else _state)(spec, parts, columns, metadata)
+        if tuple(state.table.keys.columns) != spec.keys or any(c.name not in state.table.statistics for c in COUNTS):
+            raise ValueError("its groups do not suit its options")
+        return state
+    except (pa.ArrowException, LookupError, TypeError, ValueError, AttributeError) as error:
         raise StateError(f"{name} is damaged: it does not follow the state format ({error}).") from None
 
 
-def _state(batch: Any, metadata: dict[str, bytes]) -> State:
-    batch.validate()
-    spec, columns = _spec(metadata["options"]), dict(zip(batch.schema.names, batch.columns, strict=True))
-    layout, rows = layout_for(spec), batch.num_rows
-    if tuple(json.loads(metadata["statistics"])) != layout.names:
-        raise ValueError("its statistics do not suit its options")
-    values = _unwrap(columns["statistics"].values, np.float64).reshape(rows, len(spec.pairs) * layout.width)
-    keys = pl.DataFrame(pa.RecordBatch.from_struct_array(columns["key"])) if spec.keys else NO_KEYS
-    if tuple(keys.columns) != spec.keys or keys.height != rows:
-        raise ValueError("its keys do not suit its options")
-    sketch, histograms = (_bins(columns[name].values) if name in columns else NO_BINS for name in _BINS)
-    worst = tuple(WorstRow(*row) for row in json.loads(metadata["worst_rows"]))
-    parts = tuple(Part(*part) for part in json.loads(metadata["parts"]))
-    return State(spec, Table(layout, keys, values, sketch, histograms, worst), parts)
+def _state(spec: Spec, parts: tuple[Part, ...], columns: dict[str, Any], metadata: dict[str, bytes]) -> State:
+    listed, models = json.loads(metadata["statistics"]), len(spec.models)
+    keys: dict[str, pl.DataFrame] = {}
+    statistics: dict[str, dict[str, Statistic]] = {GROUPS: {}}
+    floats, integers = _unlisted(columns["floats"], np.float64), _unlisted(columns["integers"], np.int64)
+    for (grouping, name, kind, details), own_floats, own_integers in zip(listed, floats, integers, strict=True):
+        if grouping not in keys:
+            keys[grouping] = as_keys(columns[grouping].values) if grouping in columns else NO_KEYS
+        saved = Saved(own_floats, own_integers, details)
+        statistics.setdefault(grouping, {})[name] = KINDS[kind].restored(saved, keys[grouping].height * models)
+    tables = {grouping: Table(keys[grouping], models, own) for grouping, own in statistics.items()}
+    provenance = Provenance(**{name: tuple(items) for name, items in json.loads(metadata["provenance"]).items()})
+    return State(spec, tables, parts, provenance)
 
 
-def _bins(cells: Any) -> Bins:
-    return Bins(_unwrap(cells.field("cell"), np.int64), _unwrap(cells.field("weight"), np.float64))
+def _lists(arrays: list[np.ndarray]) -> Any:
+    offsets = np.cumsum([0, *map(len, arrays)])
+    return pa.LargeListArray.from_arrays(as_arrow(offsets), as_arrow(np.concatenate(arrays)))
 
 
-# pyarrow's own conversions import pandas, which would double the time of a small job.
-
-
-def _wrap(values: np.ndarray) -> Any:
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(values)])
-
-
-def _unwrap(array: Any, kind: type) -> np.ndarray:
-    return np.frombuffer(array.buffers()[1] or b"", kind, len(array), 8 * array.offset)
+def _unlisted(column: Any, kind: type) -> list[np.ndarray]:
+    offsets, values = as_numpy(column.offsets, np.int64).tolist(), as_numpy(column.values, kind)
+    return [values[low:high] for low, high in itertools.pairwise(offsets)]
 
 
 def _checksum(data: memoryview, at: int) -> bytes:
@@ -130,4 +127,6 @@ def _options_json(spec: Spec) -> str:
 
 @functools.lru_cache(maxsize=64)
 def _spec(options: bytes) -> Spec:
-    return Spec.of(json.loads(options))
+    """Its metrics are only what is shown by default, so one that this release does not know is passed over."""
+    spec = Spec.of(json.loads(options))
+    return dataclasses.replace(spec, metrics=tuple(filter(is_metric, spec.metrics)))

@@ -16,6 +16,15 @@ class Part(NamedTuple):
     where: str | None = None
     name: str = ""  # a file's name, after any Hive partition values
 
+    @property
+    def samples(self) -> str:
+        """A fingerprint is a hash of samples, which a copy shares. A colon and a stamp of the whole may follow."""
+        return self.content.partition(":")[0]
+
+    def has_content_of(self, other: "Part") -> bool:
+        both_stamped = ":" in self.content and ":" in other.content
+        return self.content == other.content if both_stamped else self.samples == other.samples
+
     def __str__(self) -> str:
         if self.kind == ANONYMOUS:
             return f"The anonymous part {self.identity[:8]} (rows that were added before a copy, save or merge)"
@@ -26,8 +35,8 @@ class Part(NamedTuple):
 
 class Parts:
     def __init__(self, parts: Iterable[Part] = ()) -> None:
-        self._by_identity: dict[tuple[str, str], list[Part]] = {}
-        self._by_content: dict[tuple[str, str], list[Part]] = {}
+        self._by_identity: dict[tuple[str, str], tuple[Part, ...]] = {}
+        self._by_content: dict[tuple[str, str], tuple[Part, ...]] = {}
         self.add(parts)
 
     def __iter__(self) -> Iterator[Part]:
@@ -36,32 +45,45 @@ class Parts:
     def __bool__(self) -> bool:
         return bool(self._by_identity)
 
+    def copy(self) -> "Parts":
+        copied = Parts()
+        copied._by_identity, copied._by_content = self._by_identity.copy(), self._by_content.copy()
+        return copied
+
     def add(self, parts: Iterable[Part]) -> None:
         for part in parts:
-            self._by_identity.setdefault((part.kind, part.identity), []).append(part)
+            self._by_identity[part.kind, part.identity] = (*self._namesakes(part), part)
             if part.kind == FILE:
-                self._by_content.setdefault((part.name, part.content), []).append(part)
+                self._by_content[part.name, part.samples] = (*self._twins(part), part)
 
     def holds_all(self, parts: Iterable[Part]) -> bool:
-        return all(part in self._by_identity.get((part.kind, part.identity), ()) for part in parts)
+        return all(
+            any(_bare(held.where) == _bare(part.where) and held.has_content_of(part) for held in self._namesakes(part))
+            for part in parts
+        )
 
     def refuse_overlap(self, parts: Iterable[Part], advice: str = "") -> None:
         rename = "If these really are different rows, name each update with `part`."
         for part in parts:
-            twins = self._by_content.get((part.name, part.content), ())
-            for held in (*self._by_identity.get((part.kind, part.identity), ()), *twins):
+            for held in (*self._namesakes(part), *self._twins(part)):
                 if held.where and part.where and _bare(held.where) != _bare(part.where):
                     continue
                 if held.identity != part.identity:
                     raise DuplicatePartError(
                         f"{part} has the name and content of {held.identity}, which is already counted. {rename}"
                     )
-                if held.content != part.content and part.content:
+                if part.content and not held.has_content_of(part):
                     fix = rename if part.kind == FILE else "Give each `part` its own name."
                     raise DuplicatePartError(f"{part} is already counted, with other content. {fix}")
                 raise DuplicatePartError(f"{part} is already counted.{advice}")
 
+    def _namesakes(self, part: Part) -> tuple[Part, ...]:
+        return self._by_identity.get((part.kind, part.identity), ())
 
-def _bare(sql: str) -> str:
+    def _twins(self, part: Part) -> tuple[Part, ...]:
+        return self._by_content.get((part.name, part.samples), ())
+
+
+def _bare(sql: str | None) -> str:
     """Without the spaces that stand outside quotes."""
-    return re.sub(r"""('[^']*'|"[^"]*")|\s+""", r"\1", sql)
+    return re.sub(r"""('[^']*'|"[^"]*")|\s+""", r"\1", sql or "")

@@ -1,1 +1,1 @@
-"""Mergeable sums, moments and sketches, and the compiled kernels that fill them."""
+"""Mergeable statistics, and the compiled kernels that fill them. Start with contract.py."""

@@ -1,44 +1,48 @@
-"""Which statistics a state keeps, and where each sits in a row of the table."""
+"""Which statistics a scan fills, and where each sits in a thread's row for a group."""
 
-from collections.abc import Iterable
-from enum import Enum
+from collections.abc import Iterable, Iterator
 
-import numpy as np
-
+from streammetrics.options.models import Input
 from streammetrics.statistics import terms
-from streammetrics.statistics.terms import Kind, Term
+from streammetrics.statistics.moments import JointMoments, Moments
+from streammetrics.statistics.term import Kind, Operand, Term
 
-# Every statistic is two floats side by side: a value, and a correction that is yet to be added to it.
-# A row starts with the moments; these are their offsets. Spreads are sums of squared deviations.
-WEIGHT, TRUTH_MEAN, TRUTH_SPREAD, PREDICTION_MEAN, PREDICTION_SPREAD, JOINT_SPREAD = range(0, 12, 2)
-MOMENTS = ("weight", "truth_mean", "truth_spread", "prediction_mean", "prediction_spread", "joint_spread")
+# The statistics that are not the sum or maximum of a term.
+TRUTH_MOMENTS, JOINT_MOMENTS = "truth_moments", "joint_moments"
+ERROR_SKETCH, TRUTH_SKETCH, NEWEST_TIME = "error_sketch", "truth_sketch", "newest_time"
+RESIDUALS, TRUTHS_BY_ERRORS, WORST_ROWS = "residuals", "truths_by_errors", "worst_rows"
 
-
-class Feature(Enum):
-    """What a state can keep besides terms."""
-
-    PREDICTION_MOMENTS = "moments of the prediction"
-    SKETCH = "a sketch of the absolute error"
-    HISTOGRAMS = "overall histograms and the worst rows"
+Need = Term | str
+COUNTS = (terms.weighted_rows, terms.weightless_rows, terms.missing_true, terms.missing_pred)
 
 
-Need = Term | Feature
-_COUNTS = (terms.weighted_rows, terms.weightless_rows, terms.missing_true, terms.missing_pred)
+def name_of(need: Need) -> str:
+    return need if isinstance(need, str) else need.name
 
 
 class Layout:
+    """A row holds the moments, then two floats for each term. Collectors keep the other statistics."""
+
     def __init__(self, needs: Iterable[Need]) -> None:
-        self.needs = frozenset((*needs, *_COUNTS, terms.weight))
-        self.joint = Feature.PREDICTION_MOMENTS in self.needs
-        self.sketch = Feature.SKETCH in self.needs
-        self.histograms = Feature.HISTOGRAMS in self.needs
-        self.terms = sorted((n for n in self.needs - {terms.weight} if isinstance(n, Term)), key=_position)
-        self.names = (*MOMENTS[: 6 if self.joint else 3], *(term.name for term in self.terms))
-        self.width = 2 * len(self.names)
-        self.kinds = np.array([term.kind for term in self.terms], dtype=np.int64)
-        self.extras = sorted({term.x for term in self.terms if isinstance(term.x, str)} - {"status"})
+        needs = {*needs, *COUNTS, terms.weight, TRUTH_MOMENTS}
+        self.names = frozenset(map(name_of, needs))
+        self.joint = JOINT_MOMENTS in needs
+        self.terms = sorted((need for need in needs - {terms.weight} if isinstance(need, Term)), key=_position)
+        self.first_term = JointMoments.WIDTH if self.joint else Moments.WIDTH
+        self.width = self.first_term + 2 * len(self.terms)
+        self.collected = sorted({need for need in needs if isinstance(need, str)} - {TRUTH_MOMENTS, JOINT_MOMENTS})
+        # Each comes after its own operands.
+        self.operands = list(dict.fromkeys(operand for term in self.terms for operand in _with_operands(term)))
+        self.inputs = [operand for operand in self.operands if isinstance(operand, Input)]
 
 
-def _position(term: Term) -> tuple[bool, bool, bool, str]:
-    """The row count leads, operands precede their products, and rare counts stay out of the hot cache lines."""
-    return term != terms.weighted_rows, isinstance(term.x, Term), term.kind == Kind.COUNT, term.name
+def _position(term: Term) -> tuple[bool, bool, str]:
+    """The row count leads, and the rare counts come last, out of the hot cache lines."""
+    return term != terms.weighted_rows, term.kind == Kind.COUNT, term.name
+
+
+def _with_operands(operand: Operand) -> Iterator[Operand]:
+    if isinstance(operand, Term):
+        for own in operand.operands:
+            yield from _with_operands(own)
+    yield operand

@@ -6,67 +6,102 @@ usually come together share a loop, in which the cheap ones hide behind the loga
 
 import functools
 import math
-import types
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streammetrics.kernels.compiling import Ints, Ints2, Pointer, address_of_kernel, inner, reordering
 from streammetrics.kernels.intrinsics import LANES
+from streammetrics.statistics import term
 from streammetrics.statistics import terms as t
-from streammetrics.statistics.layout import Layout
-from streammetrics.statistics.terms import Formula, Term
+from streammetrics.statistics.layout import COUNTS, Layout
+from streammetrics.statistics.term import Formula, Kind, Operand, Term
 
 # A block is small enough to stay in the cache, and for a plain sum over it to err by under 1e-13.
 BLOCK = 512
 TOTAL = BLOCK  # where, after a term's values, their sum goes
 STRIDE = BLOCK + 8  # keeps the rows of a block on cache lines, and out of each other's cache sets
 
-# The rows of a block: these four, the extra input columns, one for each term, and spare ones.
-W, Y, P, STATUS, FIRST_EXTRA = range(5)
+# The rows of a block: these four, the layout's inputs, its constants, one for each term, and spare ones.
+W, Y, P, STATUS, FIRST_INPUT = range(5)
 
 # The columns of a program's steps, and of its terms.
-ADDRESS, OUT_ROW, W_ROW, X_ROW, PARAMETER_BITS = range(5)
+ADDRESS, OUT_ROW, FIRST_OPERAND = range(3)
 KIND, ROW, LANE = range(3)
 NO_LANE = -1
+MAXIMUM = int(Kind.MAXIMUM)
+_MOST_OPERANDS = 5
 
-_BUNDLES = (
-    (t.weighted_rows, t.weightless_rows, t.missing_true, t.missing_pred),
-    (
-        *(t.error, t.squared_error, t.absolute_error, t.absolute_truth),
-        *(t.relative_error, t.nonzero_weight, t.zero_truths, t.squared_log_error, t.outside_log_domain),
-    ),
+# A term that shares a loop takes the operands of the first, or some of them in a row.
+_USUAL_TERMS = (
+    *(t.error, t.squared_error, t.absolute_error, t.absolute_truth),
+    *(t.relative_error, t.nonzero_weight, t.zero_truths, t.squared_log_error, t.outside_log_domain),
 )
 
 
-class Program(NamedTuple):
+class _Call(NamedTuple):
+    formula: Formula
+    first_operand: int  # its place among the loop's
+    operands: int
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
     steps: Ints2
     terms: Ints2  # in the layout's order
     lanes: Ints  # the block's row for each lane of the vectors that scattered rows are added in
+    constants: dict[int, float]  # by the block's row
+    joint: bool
     block_rows: int
     pending_width: int
 
 
 @functools.lru_cache(maxsize=256)
 def program_for(layout: Layout) -> Program:
-    loops: list[tuple[Term, ...]] = [bundle for bundle in _BUNDLES if layout.needs.issuperset(bundle)]
-    loops += [(term,) for term in layout.terms if not any(term in loop for loop in loops)]
-    sources: list[str | Term] = [*layout.extras, *(term for loop in loops for term in loop)]
-    rows: dict[str | Term | None, int] = {None: W, t.weight: W, "status": STATUS}
-    rows |= {source: row for row, source in enumerate(sources, FIRST_EXTRA)}
-    steps = [
-        (address, rows[first], rows[first.w], rows[first.x], np.float64(first.a).view(np.int64))
-        for loop in loops
-        for first, address in [(loop[0], _address(tuple(term.formula for term in loop)))]
-    ]
+    loops = _terms_by_loop(layout)
+    constants = [operand for operand in layout.operands if isinstance(operand, float)]
+    filled: list[Operand] = [*layout.inputs, *constants, *(each for loop in loops for each in loop)]
+    rows: dict[Operand, int] = {term.W: W, t.weight: W, term.Y: Y, term.P: P, term.STATUS: STATUS}
+    rows |= {operand: row for row, operand in enumerate(filled, FIRST_INPUT)}
+
     # Other counts are mostly zero, and exact without compensation.
-    summed = [term for term in layout.terms if term.kind == t.Kind.SUM or term == t.weighted_rows]
-    places = [(term.kind, rows[term], summed.index(term) if term in summed else NO_LANE) for term in layout.terms]
-    lanes = [rows[term] for term in summed] + [W] * (-len(summed) % LANES)
-    block_rows = FIRST_EXTRA + len(sources) + math.ceil(len(lanes) * LANES / STRIDE)
-    pending_width = len(lanes) + LANES * (2 if layout.joint else 1)
-    return Program(_ints(steps), _ints(places), _ints(lanes), block_rows, pending_width)
+    summed = [each for each in layout.terms if each.kind == Kind.SUM or each == t.weighted_rows]
+    places = [(each.kind, rows[each], summed.index(each) if each in summed else NO_LANE) for each in layout.terms]
+    lanes = [rows[each] for each in summed] + [W] * (-len(summed) % LANES)
+    return Program(
+        steps=_ints([_step(loop, rows) for loop in loops]),
+        terms=_ints(places),
+        lanes=_ints(lanes),
+        constants={rows[constant]: constant for constant in constants},
+        joint=layout.joint,
+        block_rows=FIRST_INPUT + len(filled) + math.ceil(len(lanes) * LANES / STRIDE),
+        pending_width=len(lanes) + LANES * (2 if layout.joint else 1),
+    )
+
+
+def loops_of(layout: Layout) -> list[Callable[..., float]]:
+    """The functions that its program calls, not yet compiled."""
+    return [_loop(_calls(terms)) for terms in _terms_by_loop(layout)]
+
+
+def _terms_by_loop(layout: Layout) -> list[tuple[Term, ...]]:
+    loops: list[tuple[Term, ...]] = [COUNTS]
+    if set(layout.operands).issuperset(_USUAL_TERMS):
+        loops.append(_USUAL_TERMS)
+    done = {t.weight, *(each for loop in loops for each in loop)}
+    return loops + [(each,) for each in layout.operands if isinstance(each, Term) and each not in done]
+
+
+def _calls(loop: tuple[Term, ...]) -> tuple[_Call, ...]:
+    return tuple(_Call(each.formula, loop[0].operands.index(each.operands[0]), len(each.operands)) for each in loop)
+
+
+def _step(loop: tuple[Term, ...], rows: dict[Operand, int]) -> list[int]:
+    operands = loop[0].operands
+    unused = [W] * (_MOST_OPERANDS - len(operands))
+    return [address_of_kernel(_loop(_calls(loop))), rows[loop[0]], *(rows[operand] for operand in operands), *unused]
 
 
 def _ints(values: Sequence[Any]) -> Ints:
@@ -74,42 +109,34 @@ def _ints(values: Sequence[Any]) -> Ints:
 
 
 @functools.cache
-def _address(formulas: tuple[Formula, ...]) -> int:
-    """Compile `_fill` for these formulas. They are bound as globals, since Numba cannot cache a closure over them."""
-    step = _nothing
-    for formula in reversed(formulas):
-        step = _preceded(step, inner(formula))
-    bound = {"_step": step, "_ZEROS": (0.0,) * len(formulas)}
-    loop = types.FunctionType(_fill.__code__, globals() | bound, f"{formulas[0].__name__}_{len(formulas)}")
-    loop.__annotations__ = _fill.__annotations__
-    return address_of_kernel(loop)
+def _loop(calls: tuple[_Call, ...]) -> Callable[..., float]:
+    fill_row, zeros = _no_more, (0.0,) * len(calls)
+    for formula, first, count in reversed(calls):
+        fill_row = _call_before(fill_row, inner(formula), first, first + count)
+
+    def fill(count: int, out: Pointer, a: Pointer, b: Pointer, c: Pointer, d: Pointer, e: Pointer) -> float:
+        totals = zeros
+        for i in range(count):
+            totals = fill_row(totals, out, i, (a[i], b[i], c[i], d[i], e[i]))
+        for row in range(len(totals)):
+            out[row * STRIDE + TOTAL] = totals[row]
+        return 0.0
+
+    return fill
+
+
+def _call_before(rest: Callable[..., Any], formula: Formula, first: int, end: int) -> Callable[..., Any]:
+    @inner
+    def fill_row(totals: Any, out: Pointer, at: int, operands: Any) -> Any:
+        out[at] = value = formula(*operands[first:end])
+        return (_plus(totals[0], value),) + rest(totals[1:], out, at + STRIDE, operands)  # noqa: RUF005
+
+    return fill_row
 
 
 @inner
-def _nothing(totals: Any, out: Pointer, at: int, inputs: Any) -> Any:
+def _no_more(totals: Any, out: Pointer, at: int, operands: Any) -> Any:
     return totals
-
-
-def _preceded(rest: Callable[..., Any], formula: Formula) -> Callable[..., Any]:
-    @inner
-    def step(totals: Any, out: Pointer, at: int, inputs: Any) -> Any:
-        out[at] = value = formula(*inputs)
-        return (_plus(totals[0], value),) + rest(totals[1:], out, at + STRIDE, inputs)  # noqa: RUF005
-
-    return step
-
-
-_step: Callable[..., Any] = _nothing
-_ZEROS: tuple[float, ...] = ()
-
-
-def _fill(count: int, out: Pointer, w: Pointer, y: Pointer, p: Pointer, x: Pointer, a: float) -> float:
-    totals = _ZEROS
-    for i in range(count):
-        totals = _step(totals, out, i, (w[i], y[i], p[i], x[i], a))
-    for row in range(len(totals)):
-        out[row * STRIDE + TOTAL] = totals[row]
-    return 0.0
 
 
 @reordering

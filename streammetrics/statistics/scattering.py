@@ -1,7 +1,7 @@
 """Adding a block whose rows belong to many groups.
 
 A table's row is wide, and its compensated sums are slow. So each group also has a pending row of
-plain sums, which is settled into the table when it has gathered a block's worth of rows. It holds
+plain sums, which is flushed into the table when it has gathered a block's worth of rows. It holds
 the terms, in lanes so that one vector addition takes eight, and then sums for the moments.
 """
 
@@ -9,9 +9,9 @@ import numpy as np
 
 from streammetrics.kernels.compiling import Ints, Ints2, OutFloats, OutFloats2, Pointer, inner, kernel
 from streammetrics.kernels.intrinsics import LANES, add_lanes, address_of, prefetch, transpose
-from streammetrics.statistics.combining import MAXIMUM, add, add_centre
-from streammetrics.statistics.layout import JOINT_SPREAD, PREDICTION_MEAN, PREDICTION_SPREAD, TRUTH_SPREAD
-from streammetrics.statistics.program import BLOCK, KIND, LANE, NO_LANE, ROW, STRIDE, TOTAL, P, W, Y
+from streammetrics.statistics.moments import JOINT_SPREAD, PREDICTION_SPREAD, TRUTH_SPREAD, add_centre
+from streammetrics.statistics.program import BLOCK, KIND, LANE, MAXIMUM, NO_LANE, ROW, STRIDE, TOTAL, P, W, Y
+from streammetrics.statistics.sums import add
 
 _AHEAD = 32  # rows by which fetching leads adding
 _CACHED_FLOATS = 1 << 16
@@ -27,14 +27,21 @@ _LEVERAGE = 16
 
 @inner
 def scatter(
-    block: OutFloats2, terms: Ints2, lanes: Ints, keys: Ints, count: int, pending: OutFloats2, table: OutFloats2
+    block: OutFloats2,
+    terms: Ints2,
+    lanes: Ints,
+    joint: bool,
+    keys: Ints,
+    count: int,
+    pending: OutFloats2,
+    table: OutFloats2,
 ) -> None:
-    """`pending` and `table` are one pair's, with a row for each group."""
+    """`pending` and `table` are one model's, with a row for each group."""
     # With constants for the usual layout, the same code compiles to a loop with no inner loops.
-    if pending.shape[1] == 2 * LANES:
-        _add_pending(block, terms, lanes, LANES, 2 * LANES, keys, count, pending, table)
+    if len(lanes) == LANES and not joint:
+        _add_pending(block, terms, lanes, False, LANES, 2 * LANES, keys, count, pending, table)
     else:
-        _add_pending(block, terms, lanes, len(lanes), pending.shape[1], keys, count, pending, table)
+        _add_pending(block, terms, lanes, joint, len(lanes), pending.shape[1], keys, count, pending, table)
     for term in range(len(terms)):
         values, at = block[terms[term, ROW]], np.uint64(table.shape[1] - 2 * (len(terms) - term))
         if terms[term, KIND] == MAXIMUM:
@@ -51,6 +58,7 @@ def _add_pending(
     block: OutFloats2,
     terms: Ints2,
     lanes: Ints,
+    joint: bool,
     sums_at: int,
     width: int,
     keys: Ints,
@@ -70,10 +78,10 @@ def _add_pending(
             at = np.uint64(low + i)
             row = address_of(pending, keys[at] * width)
             if row[_ROW_COUNT] >= BLOCK:
-                _settle(pending[keys[at]], terms, sums_at, table[keys[at]])
+                _flush(pending[keys[at]], terms, joint, sums_at, table[keys[at]])
             for lane in range(0, sums_at, LANES):
                 add_lanes(row, lane, block, spare + (lane + i) * LANES)
-            _add_moments(address_of(row, sums_at), width - sums_at > _YP, w[at], y[at], p[at])
+            _add_moments(address_of(row, sums_at), joint, w[at], y[at], p[at])
 
 
 @inner
@@ -108,16 +116,16 @@ def _shift(sums: Pointer, joint: bool, y_step: float, p_step: float) -> None:
 
 
 @kernel
-def settle(pending: OutFloats2, terms: Ints2, lanes: Ints, table: OutFloats2) -> None:
+def flush_pending(pending: OutFloats2, terms: Ints2, lanes: Ints, joint: bool, table: OutFloats2) -> None:
     for group in range(len(table)):
         if pending[group, _ROW_COUNT]:
-            _settle(pending[group], terms, len(lanes), table[group])
+            _flush(pending[group], terms, joint, len(lanes), table[group])
 
 
 @inner
-def _settle(row: OutFloats, terms: Ints2, sums_at: int, target: OutFloats) -> None:
+def _flush(row: OutFloats, terms: Ints2, joint: bool, sums_at: int, target: OutFloats) -> None:
     first_at, sums = len(target) - 2 * len(terms), address_of(row, sums_at)
-    joint, y_offset, p_offset = first_at > PREDICTION_MEAN, sums[_Y] / sums[_WEIGHT], sums[_P] / sums[_WEIGHT]
+    y_offset, p_offset = sums[_Y] / sums[_WEIGHT], sums[_P] / sums[_WEIGHT]
     _shift(sums, joint, y_offset, p_offset)
     add_centre(target, joint, sums[_WEIGHT], sums[_Y_PIVOT], y_offset, sums[_P_PIVOT], p_offset)
     add(target, TRUTH_SPREAD, sums[_YY])

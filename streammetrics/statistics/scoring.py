@@ -18,35 +18,32 @@ from streammetrics.kernels.compiling import (
     reordering,
 )
 from streammetrics.kernels.intrinsics import bits_of, call_at, float_from, prefetch
-from streammetrics.statistics.combining import MAXIMUM, add, add_centre
-from streammetrics.statistics.layout import JOINT_SPREAD, PREDICTION_MEAN, PREDICTION_SPREAD, TRUTH_SPREAD
+from streammetrics.statistics.moments import JOINT_SPREAD, PREDICTION_SPREAD, TRUTH_SPREAD, add_centre
 from streammetrics.statistics.program import (
     ADDRESS,
     BLOCK,
-    FIRST_EXTRA,
+    FIRST_INPUT,
+    FIRST_OPERAND,
     KIND,
     LANE,
+    MAXIMUM,
     NO_LANE,
     OUT_ROW,
-    PARAMETER_BITS,
     ROW,
     STATUS,
     STRIDE,
     TOTAL,
-    W_ROW,
-    X_ROW,
     P,
     Program,
     W,
     Y,
 )
 from streammetrics.statistics.scattering import scatter
-from streammetrics.statistics.terms import NO_PREDICTION, NO_TRUTH, SCORED, WEIGHTLESS
+from streammetrics.statistics.sums import add
+from streammetrics.statistics.term import HARMLESS, NO_PREDICTION, NO_TRUTH, SCORED, WEIGHTLESS
 
 _SHORTEST_RUN = 12  # equal keys that are worth reducing together
 
-NO_WEIGHTS = np.empty(0)
-NO_EXTRAS = np.empty((0, 0))
 ONE_GROUP = np.empty(0, dtype=np.int64)
 
 
@@ -55,17 +52,19 @@ def score(
     y: Floats,
     p: Floats,
     w: Floats,
-    extras: Floats2,
+    inputs: Floats2,
     groups: Ints,
     pending: OutFloats2,
     table: OutFloats2,
 ) -> bool:
-    """Add one pair's rows to `pending` and `table`, which have a row for each group.
+    """Add one model's rows to `pending` and `table`, which have a row for each group.
 
     Returns False if a row holds a wrong value; the table is then spoilt.
     """
-    block = _block(threading.get_ident(), program.block_rows)
-    return _score(y, p, w, extras, groups, program.steps, program.terms, program.lanes, pending, table, block)
+    block = _block(threading.get_ident(), program)
+    return _score(
+        y, p, w, inputs, groups, program.steps, program.terms, program.lanes, program.joint, pending, table, block
+    )
 
 
 def aligned_zeros(rows: int, width: int) -> OutFloats2:
@@ -76,8 +75,11 @@ def aligned_zeros(rows: int, width: int) -> OutFloats2:
 
 
 @functools.lru_cache(maxsize=64)
-def _block(thread: int, rows: int) -> OutFloats2:
-    return aligned_zeros(rows, STRIDE)
+def _block(thread: int, program: Program) -> OutFloats2:
+    block = aligned_zeros(program.block_rows, STRIDE)
+    for row, constant in program.constants.items():
+        block[row] = constant
+    return block
 
 
 @kernel
@@ -85,11 +87,12 @@ def _score(
     y: Floats,
     p: Floats,
     w: Floats,
-    extras: Floats2,
+    inputs: Floats2,
     groups: Ints,
     steps: Ints2,
     terms: Ints2,
     lanes: Ints,
+    joint: bool,
     pending: OutFloats2,
     table: OutFloats2,
     block: OutFloats2,
@@ -100,38 +103,47 @@ def _score(
         wrong, complete = _load(y[start:], p[start:], w[start:], count, block)
         if wrong:
             return False
-        for extra in range(len(extras)):
-            if not _load_extra(extras[extra, start:], count, block[W], block[FIRST_EXTRA + extra]):
+        for number in range(len(inputs)):
+            if not _load_input(inputs[number, start:], count, block[W], block[FIRST_INPUT + number]):
                 return False
         for at in range(start + BLOCK, start + 2 * BLOCK, 8):
             prefetch(y, at)
             prefetch(p, at)
         # The first step counts rows by status, which comes out the same for every complete block.
-        for i in range(complete and was_complete and count == BLOCK, len(steps)):
-            step = steps[i]
-            out, w_row, x_row = block[step[OUT_ROW]], block[step[W_ROW]], block[step[X_ROW]]
-            call_at(step[ADDRESS], count, out, w_row, block[Y], block[P], x_row, float_from(step[PARAMETER_BITS]))
+        same_counts = complete and was_complete and count == BLOCK
+        first_step = 1 if same_counts else 0
+        for i in range(first_step, len(steps)):
+            _run_step(steps[i], count, block)
         was_complete = complete
 
         keys = groups[start : start + count]
         changes = _changes(keys)
         if changes * _SHORTEST_RUN > count:
-            scatter(block, terms, lanes, groups[start:], count, pending, table)
+            scatter(block, terms, lanes, joint, groups[start:], count, pending, table)
             continue
         low = 0
         while low < count:
             high = _end_of_run(keys, low) if changes else count
             row = table[keys[low] if len(keys) else 0]
-            _reduce(block, terms, low, high, changes == 0, complete and not len(w), row)
+            _reduce(block, terms, joint, low, high, changes == 0, complete and not len(w), row)
             low = high
     return True
 
 
 @inner
-def _reduce(block: Floats2, terms: Ints2, low: int, high: int, whole: bool, ones: bool, row: OutFloats) -> None:
-    """The fast path: add a run of rows that share a group."""
+def _run_step(step: Ints, count: int, block: OutFloats2) -> None:
+    rows = step[FIRST_OPERAND:]
+    a, b, c, d, e = block[rows[0]], block[rows[1]], block[rows[2]], block[rows[3]], block[rows[4]]
+    call_at(step[ADDRESS], count, block[step[OUT_ROW]], a, b, c, d, e)
+
+
+@inner
+def _reduce(
+    block: Floats2, terms: Ints2, joint: bool, low: int, high: int, whole: bool, ones: bool, row: OutFloats
+) -> None:
+    """The fast path: add a run of rows that share a group. It may be the `whole` block, and its weights all `ones`."""
     first_at = len(row) - 2 * len(terms)
-    _add_run_moments(row, first_at > PREDICTION_MEAN, ones, block[W, low:high], block[Y, low:high], block[P, low:high])
+    _add_run_moments(row, joint, ones, block[W, low:high], block[Y, low:high], block[P, low:high])
     for term in range(len(terms)):
         values, at = block[terms[term, ROW]], first_at + 2 * term
         if terms[term, KIND] == MAXIMUM:
@@ -163,19 +175,19 @@ def _load(y: Floats, p: Floats, w: Floats, count: int, block: OutFloats2) -> tup
         wrong |= (abs(truth) == math.inf) | (abs(prediction) == math.inf)
         wrong |= (weight < 0) | (weight == math.inf) | (math.isnan(weight) & (status == WEIGHTLESS))
         ws[i] = weight if status == SCORED else 0.0
-        ys[i] = truth if status == SCORED else 1.0
-        ps[i] = prediction if status == SCORED else 1.0
+        ys[i] = truth if status == SCORED else HARMLESS
+        ps[i] = prediction if status == SCORED else HARMLESS
         statuses[i] = status
     return wrong, False
 
 
 @inner
-def _load_extra(values: Floats, count: int, w: Floats, out: OutFloats) -> bool:
+def _load_input(values: Floats, count: int, w: Floats, out: OutFloats) -> bool:
     wrong = False
     for i in range(count):
         value = values[i]
         wrong |= abs(value) == math.inf
-        out[i] = value if w[i] > 0 else math.nan
+        out[i] = value if w[i] > 0 else HARMLESS
     return not wrong
 
 

@@ -1,215 +1,177 @@
-"""A table of statistics by key. Merges, roll-ups and windows all mean: rekey, then combine."""
+"""Keys and named statistics. Merges, roll-ups and windows all mean: say where each row goes, then regroup."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from streammetrics.errors import MemoryLimitError
 from streammetrics.kernels.compiling import Floats2, Ints
 from streammetrics.keys.groups import Grouper
 from streammetrics.keys.values import stack
-from streammetrics.resources.memory import VARIABLE, WORKING_COPIES, memory_budget
+from streammetrics.resources.forks import refuse_lost_pools
+from streammetrics.resources.threads import ordered_map, thread_count
 from streammetrics.statistics import terms
-from streammetrics.statistics.bins import NO_BINS, BinCounter, Bins
-from streammetrics.statistics.combining import cut_into_blocks, fold
-from streammetrics.statistics.layout import Layout
-from streammetrics.statistics.worst import WorstRow, worst_of
+from streammetrics.statistics.contract import Statistic
+from streammetrics.statistics.sums import Sum
 
 NO_KEYS = pl.DataFrame(height=1)
+_WORTH_THREADS = 1 << 16  # cells
 
 
-@dataclass(slots=True)
+def lacking(name: str) -> str:
+    """The statistic that counts the rows which another one has not seen. Where there are any, that one is unknown."""
+    return f"lacking({name})"
+
+
+@dataclass(frozen=True, slots=True)
 class Table:
-    """Never changed once built, so that accumulators and results can share it."""
-
-    layout: Layout
     keys: pl.DataFrame  # a row for each group; no columns, and one row, when there are no keys
-    values: Floats2  # a row for each group, in which the pairs' statistics stand side by side
-    sketch: Bins = NO_BINS  # owned by group * pairs + pair
-    histograms: Bins = NO_BINS  # over all groups
-    worst: tuple[WorstRow, ...] = ()
+    models: int
+    statistics: Mapping[str, Statistic]  # each has cell group * models + model
     distinct: bool = True  # whether the keys are known to be canonical, and so distinct
 
-    @classmethod
-    def empty(cls, layout: Layout, pairs: int, key_names: Sequence[str]) -> Table:
-        keys = pl.DataFrame(schema=dict.fromkeys(key_names, pl.Null)) if key_names else NO_KEYS
-        return cls(layout, keys, np.zeros((keys.height, pairs * layout.width)))
-
     @property
-    def pairs(self) -> int:
-        return int(self.values.shape[1]) // self.layout.width
+    def height(self) -> int:
+        return self.keys.height
 
     @property
     def nbytes(self) -> int:
-        bins = 16 * (len(self.sketch.cells) + len(self.histograms.cells))
-        return self.values.nbytes + bins + (int(self.keys.estimated_size()) if self.keys.width else 0)
+        keys = int(self.keys.estimated_size()) if self.keys.width else 0
+        return keys + sum(statistic.nbytes for statistic in self.statistics.values())
 
-    def statistic(self, name: str) -> Floats2:
-        """One statistic's value, by group and pair."""
-        at, width = 2 * self.layout.names.index(name), self.layout.width
-        return self.values[:, at::width] + self.values[:, at + 1 :: width]
+    def values(self, name: str) -> Floats2:
+        """A sum or a maximum, by group and model."""
+        statistic: Any = self.statistics[name]
+        values: Floats2 = statistic.values.reshape(-1, self.models)
+        return values
 
     def rows_scored(self) -> Floats2:
-        """The output's n, by group and pair. Rows of weight zero count."""
-        return self.statistic(terms.weighted_rows.name) + self.statistic(terms.weightless_rows.name)
+        """The output's n. Rows of weight zero count."""
+        return self.values(terms.weighted_rows.name) + self.values(terms.weightless_rows.name)
+
+    def only(self, names: Collection[str]) -> Table:
+        kept = {*names, *map(lacking, names)}
+        return replace(self, statistics={name: each for name, each in self.statistics.items() if name in kept})
+
+    def regrouped(self, sources: Ints, targets: Ints, keys: pl.DataFrame) -> Table:
+        """A row for each of `keys`, where row targets[i] takes in our row sources[i]."""
+        sources, targets, size = self._cells(sources), self._cells(targets), keys.height * self.models
+        statistics = _each(lambda name: self.statistics[name].regrouped(sources, targets, size), self.statistics, size)
+        return Table(keys, self.models, statistics)
+
+    def take(self, rows: Ints) -> Table:
+        """These rows, in this order."""
+        keys = self.keys[rows] if self.keys.width else pl.DataFrame(height=len(rows))
+        return self.regrouped(rows, np.arange(len(rows)), keys)
 
     def rekeyed(self, keys: pl.DataFrame) -> Table:
         """Give each row a new key, and combine the rows that then share one."""
-        return combine(
-            [replace(self, keys=keys if keys.width else pl.DataFrame(height=len(self.values)), distinct=False)]
-        )
-
-    def take(self, rows: Ints) -> Table:
-        """These rows, in this order. What is kept over all groups survives only if all groups do."""
-        targets = np.full(len(self.values), -1)
-        targets[rows] = np.arange(len(rows))
-        keys = self.keys[rows] if self.keys.width else self.keys
-        taken = replace(self, keys=keys, values=self.values[rows], sketch=self._sketch_at(targets))
-        return taken if len(rows) == len(self.values) else replace(taken, histograms=NO_BINS, worst=())
+        targets, distinct = group([keys if keys.width else pl.DataFrame(height=self.height)])
+        if distinct.height == self.height:
+            return Table(distinct, self.models, self.statistics)
+        return self.regrouped(np.arange(self.height), targets, distinct)
 
     def split(self, key: str) -> dict[int, Table]:
         """A table for each value of an integer key, without that key."""
-        whole = self.take(np.argsort(self.keys.get_column(key).to_numpy(), kind="stable"))
-        values, starts = np.unique(whole.keys.get_column(key).to_numpy(), return_index=True)
-        keys, sketch, edges = (whole.keys.drop(key), whole.sketch.sorted(), [*starts.tolist(), len(whole.values)])
-        return {
-            value: Table(
-                self.layout,
-                keys.slice(low, high - low) if keys.width else NO_KEYS,
-                whole.values[low:high],
-                sketch.between(low * self.pairs, high * self.pairs),
-            )
-            for value, (low, high) in zip(values.tolist(), itertools.pairwise(edges), strict=True)
-        }
+        column = self.keys.get_column(key).to_numpy()
+        order = np.argsort(column, kind="stable")
+        values, starts = np.unique(column[order], return_index=True)
+        # Taken once in order, the statistics are compact, and each small piece is quick to cut from them.
+        rest = replace(self, keys=self.keys.drop(key) if self.keys.width > 1 else pl.DataFrame(height=self.height))
+        ordered, edges = rest.take(order), itertools.pairwise([*starts, self.height])
+        return {value: ordered.take(np.arange(*edge)) for value, edge in zip(values.tolist(), edges, strict=True)}
 
     def windows(self, firsts: Ints) -> Table:
-        """Row i becomes the combination of rows firsts[i] to i. `firsts` never decreases.
+        """Row i becomes the combination of rows firsts[i] to i.
 
-        With running totals from both ends of each block, a window costs the same at any length.
+        A window is put together from spans of 1, 2, 4... rows, one for each bit of its length.
         """
-        rows, starts = np.arange(len(firsts)), np.empty_like(firsts)
-        cut_into_blocks(firsts, starts)
-        heads, tails = self.values.copy(), self.values.copy()
-        inside, spanning = rows[starts < rows], rows[firsts < starts]
-        self._fold(heads, inside - 1, inside, heads)
-        self._fold(tails, inside[::-1].copy(), inside[::-1] - 1, tails)
-        self._fold(tails, firsts[spanning], spanning, heads)
+        rows = np.arange(self.height)
+        lengths, ends = rows - firsts + 1, rows.copy()  # `ends` are the last rows that are yet to be taken in
+        spans, windows = self, self.regrouped(rows[:0], rows[:0], self.keys)
+        for bit in range(int(lengths.max(initial=0)).bit_length()):
+            if bit:
+                half = 1 << (bit - 1)
+                spans = spans._plus(spans, rows[:-half], rows[half:])
+            wanting = np.flatnonzero(lengths >> bit & 1)
+            windows = windows._plus(spans, ends[wanting], wanting)
+            ends[wanting] -= 1 << bit
+        return windows
 
-        sketch = BinCounter()
-        for lag in range(int((rows - firsts).max(initial=0)) + 1 if len(self.sketch.cells) else 0):
-            reached = rows[rows - lag >= firsts]
-            targets = np.full(len(rows), -1)
-            targets[reached - lag] = reached
-            sketch.add(self._sketch_at(targets))
-            self.check_budget(sketch.nbytes)
-        return replace(self, values=heads, sketch=sketch.bins())
+    def _plus(self, other: Table, sources: Ints, targets: Ints) -> Table:
+        """Our rows, of which targets[i] also takes in the other table's row sources[i]."""
+        rows = np.arange(self.height)
+        return _merged([self, other], np.append(rows, sources + self.height), np.append(rows, targets), self.keys)
 
-    def check_budget(self, nbytes: int) -> None:
-        if WORKING_COPIES * nbytes <= (budget := memory_budget()):
-            return
-        counts = sorted(((key.n_unique(), key.name) for key in self.keys), reverse=True)
-        cause = f" Column {counts[0][1]!r} has {counts[0][0]:,} distinct values so far." if counts else ""
-        raise MemoryLimitError(
-            f"The state would outgrow its memory budget of {budget / 2**20:,.0f} MB.{cause} "
-            f"Group by fewer or coarser keys, or raise the budget with {VARIABLE} (such as 16GB)."
-        )
+    def _cells(self, rows: Ints) -> Ints:
+        rows = np.ascontiguousarray(rows, dtype=np.int64)
+        return rows if self.models == 1 else (rows[:, None] * self.models + np.arange(self.models)).ravel()
 
-    def _sketch_at(self, targets: Ints) -> Bins:
-        if not len(self.sketch.cells):
-            return NO_BINS
-        groups, pairs = np.divmod(self.sketch.owners, self.pairs)
-        return self.sketch.moved(targets[groups] * self.pairs + pairs)
 
-    def _fold(self, rows: Floats2, sources: Ints, targets: Ints, out: Floats2) -> None:
-        fold(rows, sources, targets, self.layout.kinds, self.layout.width, out)
+# A state's tables, by the name of their grouping.
+Tables = dict[str, Table]
+GROUPS, ALL_ROWS = "groups", "all_rows"
 
 
 def combine(tables: Sequence[Table]) -> Table:
-    """One table with one row for each distinct key."""
-    first, *rest = [table for table in tables if len(table.values)] or tables[:1]
-    if not rest and first.distinct:
-        return first
-    tables = [first, *rest]
+    """One table with one row for each distinct key, and every statistic that any of them has."""
+    tables = [table for table in _with_same_statistics(tables) if table.height] or tables[:1]
+    if len(tables) == 1:
+        return tables[0] if tables[0].distinct else tables[0].rekeyed(tables[0].keys)
     targets, keys = group([table.keys for table in tables])
-    if not rest and keys.height == len(first.values):
-        return replace(first, keys=keys, distinct=True)
-    values = np.zeros((keys.height, first.values.shape[1]))
-    if not first.keys.width and not first.layout.sketch and not first.layout.histograms:
-        # Many tiny tables, as from a training loop, are cheaper to fold in one call.
-        first._fold(np.concatenate([table.values for table in tables]), np.arange(len(targets)), targets, values)
-        return Table(first.layout, keys, values)
-    if rest and values.nbytes > Pile.SMALL:  # while its pages are still untouched
-        Table(first.layout, keys, values).check_budget(values.nbytes)
-    sketch, histograms = BinCounter(), BinCounter()
-    for number, table in enumerate(tables):
-        own, targets = targets[: len(table.values)], targets[len(table.values) :]
-        rows = np.arange(len(own))
-        if not number and np.array_equal(own, rows):  # they keep their places
-            values[: len(own)] = table.values
-        else:
-            table._fold(table.values, rows, own, values)
-        sketch.add(table._sketch_at(own))
-        histograms.add(table.histograms)
-    worst = worst_of(row for table in tables for row in table.worst)
-    return Table(first.layout, keys, values, sketch.bins(), histograms.bins(), worst)
+    return _merged(tables, None if keys.height == len(targets) else np.arange(len(targets)), targets, keys)
+
+
+def canonical_tables(tables: Tables) -> Tables:
+    return {name: combine([table]) for name, table in tables.items()}
 
 
 def group(frames: Sequence[pl.DataFrame]) -> tuple[Ints, pl.DataFrame]:
     """The group number of each row of these keys, end to end, and the distinct keys in order of appearance."""
     if not frames[0].width:
         return np.zeros(sum(frame.height for frame in frames), dtype=np.int64), NO_KEYS
+    refuse_lost_pools()
     grouper = Grouper(frames[0].width)
     columns = zip(*(frame.get_columns() for frame in frames), strict=True)
     return grouper.number([stack(pieces) for pieces in columns]), grouper.keys()
 
 
-class Pile:
-    """Tables that wait to be combined, so that adding a small one to a large one costs little."""
+def _merged(tables: Sequence[Table], sources: Ints | None, targets: Ints, keys: pl.DataFrame) -> Table:
+    """The tables' rows end to end, regrouped unless `sources` is None. Only one statistic at a time is held twice."""
+    first = tables[0]
+    size = keys.height * first.models
+    moves = None if sources is None else (first._cells(sources), first._cells(targets), size)
 
-    _MOST_TABLES = 256
-    SMALL = 1 << 22  # bytes
+    def merge(name: str) -> Statistic:
+        stacked = first.statistics[name].stacked([table.statistics[name] for table in tables])
+        return stacked if moves is None else stacked.regrouped(*moves)
 
-    _base: Table
-    _waiting: list[Table]
-    _waiting_bytes: int
-    _room: int  # for waiting tables: as much again as the base, within the budget
+    return Table(keys, first.models, _each(merge, first.statistics, size))
 
-    def __init__(self, table: Table) -> None:
-        self._reset(table)
 
-    def add(self, table: Table) -> None:
-        """If this raises, the pile holds what it held before."""
-        waiting = self._waiting_bytes + table.nbytes
-        if waiting > self._room:
-            total = combine([self._base, *self._waiting, table])
-            total.check_budget(total.nbytes)
-            self._reset(total)
-        elif len(self._waiting) == self._MOST_TABLES:
-            recent = combine([*self._waiting, table])
-            self._waiting, self._waiting_bytes = [recent], recent.nbytes
-        else:
-            self._waiting_bytes = waiting
-            self._waiting.append(table)
+def _with_same_statistics(tables: Sequence[Table]) -> Sequence[Table]:
+    """A table that lacks a statistic gets a blank one, and a count of the rows that this has not seen."""
+    if all(table.statistics.keys() == tables[0].statistics.keys() for table in tables):
+        return tables
+    samples = {name: statistic for table in tables for name, statistic in table.statistics.items()}
+    counts = set(map(lacking, samples))
+    filled = []
+    for table in tables:
+        rows = table.values(terms.weighted_rows.name).ravel()
+        absent = samples.keys() - counts - table.statistics.keys() if rows.any() else ()
+        filled.append({**table.statistics, **{lacking(name): Sum.of(rows) for name in absent}})
+    samples = {name: statistic for statistics in filled for name, statistic in statistics.items()}
+    for table, statistics in zip(tables, filled, strict=True):
+        for name in samples.keys() - statistics.keys():
+            statistics[name] = samples[name].blank(table.height * table.models)
+    return [replace(table, statistics=statistics) for table, statistics in zip(tables, filled, strict=True)]
 
-    def total(self) -> Table:
-        if self._waiting or not self._base.distinct:
-            self._reset(combine([self._base, *self._waiting]))
-        return self._base
 
-    def loose_total(self) -> Table:
-        """Like `total`, but keys may be left to whoever combines the table next."""
-        return self._waiting[0] if len(self._waiting) == 1 and self._empty else self.total()
-
-    @property
-    def _empty(self) -> bool:
-        return len(self._base.values) <= 1 and not self._base.values.any()
-
-    def _reset(self, table: Table) -> None:
-        size = table.nbytes
-        room = self.SMALL if size < self.SMALL else min(size, memory_budget() // WORKING_COPIES - size)
-        self._base, self._waiting, self._waiting_bytes, self._room = table, [], 0, room
+def _each(function: Callable[[str], Statistic], names: Collection[str], cells: int) -> dict[str, Statistic]:
+    results = ordered_map(function, names, thread_count(None)) if cells >= _WORTH_THREADS else map(function, names)
+    return dict(zip(names, results, strict=True))

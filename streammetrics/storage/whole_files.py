@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import secrets
 import shutil
 from pathlib import Path
 from typing import Any
@@ -48,7 +47,7 @@ def write_bytes(location: Location, data: Any, options: remote.Options = None) -
 
 
 def _replace(target: Path, data: Any) -> None:
-    draft = target.with_name(f".streammetrics-{secrets.token_hex(6)}.tmp")
+    draft = target.with_name(f".streammetrics-{os.urandom(6).hex()}.tmp")
     try:
         with draft.open("xb") as stream:
             with contextlib.suppress(FileNotFoundError):

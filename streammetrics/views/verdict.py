@@ -1,38 +1,108 @@
-"""Whether each model beats the baseline, in one sentence."""
+"""Whether each model beats the baseline, over all the rows in view."""
 
-from typing import Any
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
 
+from streammetrics.errors import counted
+from streammetrics.metrics.definition import Metric
+from streammetrics.metrics.differences import baseline_of
+from streammetrics.metrics.names import difference_metric, metric
+from streammetrics.metrics.plan import USUAL_LOSSES, first_loss
+from streammetrics.options.models import Model
+from streammetrics.statistics import terms
 from streammetrics.text import printable
-from streammetrics.views.sheet import Sheet
+from streammetrics.views.notes import lacking_baseline
+from streammetrics.views.plan import can_give
+from streammetrics.views.scores import Scores
 from streammetrics.views.wording import number, percent
 
+BETTER, WORSE, MIXED, UNCLEAR, NO_VERDICT = "better", "worse", "mixed", "no clear difference", "no verdict"
 
-def verdicts(sheet: Sheet) -> list[str]:
-    """Judged by mean absolute error, over all the rows in view."""
-    spec = sheet.state.spec
-    if not spec.baseline:
+
+class Verdict(NamedTuple):
+    model: Model
+    word: str
+    sentence: str
+
+
+class _Effect(NamedTuple):
+    """One model against its baseline, on one loss. NaN is unknown."""
+
+    loss: Metric
+    difference: float
+    baseline: float
+    low: float
+    high: float
+    doubts: list[str]
+    gap: str  # why there is no difference, if there is none
+
+
+def verdicts(scores: Scores) -> list[Verdict]:
+    if not scores.state.spec.baseline:
         return []
-    overall, sentences = sheet.overall(metrics=("mae_diff", "relative_mae")), []
-    for i, row in enumerate(overall.frame.iter_rows(named=True)):
-        baseline = spec.baseline[overall.outline.pairs[i] % len(spec.baseline)]
-        doubts = [f" Take care: {cause}." for cause, rows in overall.doubts.get("mae_diff", {}).items() if rows[i]]
-        verdict = _verdict(row, overall.outline.level)
-        sentences.append(printable(f"{row['y_pred']} against {baseline}: {verdict}{''.join(doubts)}"))
-    return sentences
+    losses = _losses(scores)
+    overall = scores.overall(metrics=tuple(difference_metric(loss).name for loss in losses), reference=None)
+    totals = overall.estimator.totals
+    with_truth = totals.n + totals[terms.missing_pred]
+    covered = totals.n - lacking_baseline(totals)
+    found = []
+    by_model = zip(*(_effects(overall, loss) for loss in losses), strict=True)
+    for i, (model, effects) in enumerate(zip(overall.plan.models, by_model, strict=True)):
+        word, said = _judged(effects, overall.plan.level, _coverage(covered[i], with_truth[i]))
+        found.append(Verdict(model, word, printable(f"{model.name} against {model.baseline}: {said}")))
+    return found
 
 
-def _verdict(row: dict[str, Any], level: float | None) -> str:
-    difference, low, high = row["mae_diff"], row.get("mae_diff_low"), row.get("mae_diff_high")
-    if difference is None:
-        return "no row has both, so there is no verdict."
-    share = "" if row["relative_mae"] is None else f" ({percent(abs(row['relative_mae'] - 1))})"
-    size = f"{number(abs(difference), 4)}{share} {'higher' if difference > 0 else 'lower'}"
-    effect = f"Its mae is {size if difference else 'the same'}"
-    if level is None or low is None or high is None:
-        word = "better" if difference < 0 else "worse" if difference > 0 else "no difference"
-        advice = "" if level else " With `ci`, an interval shows whether that could be chance."
-        return f"{word} on these rows. {effect}.{advice}"
-    word = "better" if high < 0 else "worse" if low > 0 else "no clear difference"
-    return (
-        f"{word}. {effect}; the {100 * level:g}% interval of the difference is {number(low, 4)} to {number(high, 4)}."
-    )
+def _losses(scores: Scores) -> list[Metric]:
+    """The first loss that was asked for, or else mae and mse together."""
+    state = scores.state
+    asked = first_loss(scores.plan.metrics) if scores.view.metrics or state.spec.metrics else None
+    if asked and can_give(state, difference_metric(asked)):
+        return [asked]
+    return [loss for loss in map(metric, USUAL_LOSSES) if can_give(state, difference_metric(loss))]
+
+
+def _effects(overall: Scores, loss: Metric) -> Iterator[_Effect]:
+    difference = overall.estimator.estimate(difference_metric(loss).calculation)
+    baselines, interval = overall.estimator.estimate(baseline_of(loss.calculation)).values, difference.interval
+    for i, value in enumerate(difference.values):
+        low, high = (interval.low[i], interval.high[i]) if interval else (math.nan, math.nan)
+        doubts = [cause for cause, results in interval.uncertainty.doubts.items() if results[i]] if interval else []
+        gap = next((gap.case.cause for gap in difference.gaps if gap.results[i]), "")
+        yield _Effect(loss, value, baselines[i], low, high, doubts, gap)
+
+
+def _judged(effects: tuple[_Effect, ...], level: float | None, coverage: str) -> tuple[str, str]:
+    known = [effect for effect in effects if not math.isnan(effect.difference)]
+    if not known:
+        return NO_VERDICT, f"there is no verdict on {effects[0].loss.name}, because {effects[0].gap}."
+    sure = not any(math.isnan(effect.low) for effect in known)
+    ends = [(effect.low, effect.high) if sure else (effect.difference,) * 2 for effect in known]
+    better, worse = any(high < 0 for _, high in ends), any(low > 0 for low, _ in ends)
+    word = {(True, True): MIXED, (True, False): BETTER, (False, True): WORSE, (False, False): UNCLEAR}[better, worse]
+    opening = f"{word}." if sure else f"{'no difference' if word == UNCLEAR else word} on these rows."
+    sentences = [opening, *(_size(effect, level if sure else None) for effect in known), coverage]
+    if not level:
+        sentences.append("With `ci`, an interval shows whether that could be chance.")
+    sentences += [f"Take care: {cause}." for cause in dict.fromkeys(cause for e in known for cause in e.doubts)]
+    return word, " ".join(sentences)
+
+
+def _size(effect: _Effect, level: float | None) -> str:
+    def spell(value: float) -> str:
+        return f"{number(100 * value, 4)} points" if effect.loss.percent else number(value, 4)
+
+    share = f" ({percent(abs(effect.difference / effect.baseline))})" if effect.baseline else ""
+    size = f"{spell(abs(effect.difference))}{share} {'higher' if effect.difference > 0 else 'lower'}"
+    said = f"Its {effect.loss.name} is {size if effect.difference else 'the same'}"
+    if level:
+        said += f"; the {100 * level:g}% interval of the difference is {spell(effect.low)} to {spell(effect.high)}"
+    return f"{said}."
+
+
+def _coverage(covered: float, with_truth: float) -> str:
+    if covered == with_truth:
+        return f"This covers all rows with a truth ({with_truth:,.0f}, or 100%)."
+    share = percent(covered / with_truth)
+    return f"This covers only {covered:,.0f} of the {counted(with_truth, 'row')} with a truth ({share})."

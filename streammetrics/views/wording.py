@@ -2,13 +2,15 @@
 
 import datetime as dt
 import math
+from collections.abc import Sequence
 from typing import Any
 
-from streammetrics.metrics.catalogue import Metric
-from streammetrics.text import printable
+from streammetrics.text import printable, shortened
+from streammetrics.views.plan import Column, Role
 
 UNDEFINED = "undefined"
 _DIGITS = 6
+_LONGEST_KEY = 60  # in a sentence
 
 
 def number(value: float | None, digits: int = _DIGITS) -> str:
@@ -28,10 +30,31 @@ def percent(value: float | None) -> str:
     return f"{value:,.2%}" if value == 0 or 1e-4 <= abs(value) < 1e9 else f"{100 * value:.3g}%"
 
 
-def metric_value(metric: Metric, value: float | None, digits: int = _DIGITS) -> str:
-    if metric.percent:
-        return percent(value)
-    return f"~{number(value, 3)}" if metric.approximate and value is not None else number(value, digits)
+def column_value(column: Column, value: float | None, approximate: bool = False, digits: int = _DIGITS) -> str:
+    if value is None:
+        return UNDEFINED
+    mark = "~" if approximate else ""
+    if column.percent:
+        return f"{mark}{'+' if column.role == Role.CHANGE and value > 0 else ''}{percent(value)}"
+    return mark + number(value, 3 if approximate else digits)
+
+
+def label(keys: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={shortened(key_value(value), _LONGEST_KEY)}" for name, value in keys.items())
+
+
+def series_of_words(words: Sequence[str]) -> str:
+    *first, last = words
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def duration(value: dt.timedelta) -> str:
+    """Such as 1d6h, as a length of time is written in options."""
+    days, rest = abs(value).days, abs(value).seconds
+    seconds = f"{rest % 60}.{abs(value).microseconds:06}".rstrip("0").rstrip(".")
+    pieces = zip((str(days), str(rest // 3600), str(rest // 60 % 60), seconds), "dhms", strict=True)
+    text = "".join(count + unit for count, unit in pieces if count != "0") or "0s"
+    return f"-{text}" if value < dt.timedelta() else text
 
 
 def key_value(value: Any) -> str:
@@ -39,4 +62,6 @@ def key_value(value: Any) -> str:
         return "(null)"
     if isinstance(value, dt.datetime):
         return value.isoformat(" ", "auto" if value.second or value.microsecond else "minutes")
+    if isinstance(value, dt.timedelta):
+        return duration(value)
     return str(value).lower() if isinstance(value, bool) else printable(str(value))

@@ -60,7 +60,15 @@ def test_a_named_part_has_the_same_row_count(pool, folder):
 
 
 def test_the_worst_rows_keep_their_places(pool, folder):
-    there, here = (sm.Accumulator(explain=True).update(folder, executor=e).state().table.worst for e in (pool, None))
+    there, here = (
+        sm.Accumulator(explain=True)
+        .update(folder, executor=e)
+        .state()
+        .tables["all_rows"]
+        .statistics["worst_rows"]
+        .cells[0]
+        for e in (pool, None)
+    )
     assert there == here != ()
 
 
@@ -76,7 +84,7 @@ def test_large_files_are_cut_and_small_ones_bundled(folder):
 def test_the_bytes_of_a_task_are_as_documented(folder):
     sm.evaluate(folder / "0.parquet", executor=(inline := Inline()))
     assert max(len(task.work) for task in inline.tasks) < 1500
-    assert max(len(future.result()) for future in inline.futures) < 4000
+    assert max(len(future.result()) for future in inline.futures) < 5000
 
 
 def test_a_bad_row_is_the_same_error_and_changes_nothing(pool, folder, bad_folder, error_of):

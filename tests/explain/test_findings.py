@@ -165,12 +165,22 @@ def test_metrics_that_rank_models_differently(random):
     assert "rankings_differ" not in explain(y, steady, None, outputs, spiky=spiky, other=y)
 
 
+def test_no_model_is_best_among_those_scored_on_different_rows(random):
+    y, steady = HEALTHY["normal"](random, N)
+    spiky = y + random.normal(0, np.where(random.random(N) < 0.05, 35, 1))
+    options, cheap = {"y_pred": ["y_pred", "spiky"]}, y < np.median(y)
+    apart = explain(y, np.where(cheap, np.nan, steady), None, options, spiky=np.where(cheap, spiky, np.nan))
+    together = explain(y, np.where(cheap, steady, np.nan), None, options, spiky=np.where(cheap, spiky, np.nan))
+    assert not any("best" in finding.message for finding in apart.values())
+    assert "rankings_differ" in together
+
+
 def test_ssr_favours_the_model_with_fewer_rows(random):
     y, p = HEALTHY["normal"](random, N)
     sparse, options = np.where(np.arange(N) % 4, np.nan, y + 1.5 * (p - y)), {"y_pred": ["y_pred", "sparse"]}
     found = explain(y, p, None, options, sparse=sparse)
     assert alarms(found) == {"ssr_row_counts"}
-    assert "favours sparse, while mse favours y_pred" in found["ssr_row_counts"].message
+    assert "No metric can rank models that were scored on different rows" in found["ssr_row_counts"].message
     assert "ssr_row_counts" not in explain(y, p, {"metrics": "mse"}, options, sparse=sparse)
 
 

@@ -119,18 +119,70 @@ def test_millions_of_equal_terms_do_not_drift(groups):
     assert sm.evaluate(rows, by="key", overall=True)["mae"] == pytest.approx(0.1, rel=1e-14)
 
 
-@pytest.mark.parametrize("rows", [1, 2, 5, 3000])
+def in_shards(frame, shards, **options):
+    rows = frame.sample(fraction=1, shuffle=True, seed=shards)
+    return sum(sm.Accumulator(**options).update(piece) for piece in rows.iter_slices(-(-len(rows) // shards)))
+
+
+@pytest.mark.parametrize("rows", [1, 2, 5, 3000, 80_000])
 @pytest.mark.parametrize("weighted", [False, True])
-def test_quantiles_are_within_half_a_percent(rows, weighted):
+@pytest.mark.parametrize("shards", [1, 7])
+def test_quantiles_are_exact_for_few_errors_and_else_within_half_a_percent(rows, weighted, shards):
     y, p, w = ordinary(rows, 3 * rows)
     p[::5] = y[::5]
     keys = np.arange(len(y)) % 3
     frame = pl.DataFrame({"y_true": y, "y_pred": p, "w": w, "key": keys})
-    result = sm.evaluate(frame, weight="w" if weighted else None, by="key", metrics=list(QUANTILES))
+    result = in_shards(frame, shards, weight="w" if weighted else None, by="key", metrics=list(QUANTILES)).finalize()
+    exact = len(np.unique(abs(p - y))) <= 65_536
+    assert ("~" not in repr(result)) == exact
     for row in result.to_dicts():
         own = keys == row["key"]
         for name, level in QUANTILES.items():
-            assert row[name] == pytest.approx(quantile(y[own], p[own], level, w[own] if weighted else None), rel=0.005)
+            expected = quantile(y[own], p[own], level, w[own] if weighted else None)
+            assert row[name] == pytest.approx(expected, rel=BOUND if exact else 0.005)
+
+
+@pytest.mark.parametrize("distinct", [65_536, 65_537])
+def test_whether_quantiles_are_exact_does_not_depend_on_the_split(distinct):
+    frame = pl.DataFrame(
+        {"y_true": 0.0, "y_pred": 1.0 + np.arange(3 * distinct) % distinct, "key": np.arange(3 * distinct) % 5}
+    )
+    results = [
+        in_shards(frame, n, metrics="median_ae", by=by).finalize(overall=True) for n in (1, 9) for by in ([], "key")
+    ]
+    assert len({result["median_ae"] for result in results}) == 1
+    assert (results[0]["median_ae"] == frame["y_pred"].median()) == (distinct == 65_536)
+
+
+@pytest.mark.parametrize("offset", [0, 1e9])
+def test_d2_absolute_error_of_many_truths_is_close_under_any_split(offset):
+    y, p, _ = ordinary(rows=200_000)
+    frame = pl.DataFrame({"y_true": y + offset, "y_pred": p + offset})
+    whole, merged = (in_shards(frame, shards, metrics="d2_absolute_error").finalize() for shards in (1, 5))
+    assert whole["d2_absolute_error"] == pytest.approx(merged["d2_absolute_error"], rel=BOUND)
+    assert whole["d2_absolute_error"] == pytest.approx(SCIKIT_LEARN["d2_absolute_error"](y, p), rel=1e-4)
+    assert "~" in repr(whole)
+
+
+def test_names_may_be_in_any_case_or_scikit_learns():
+    result = sm.evaluate(y_true=[0, 0], y_pred=[1, 7], metrics="RMSE,mean_absolute_error,MAE")
+    assert result.to_polars().columns[-2:] == ["rmse", "mae"]
+    assert (result["RMSE"], result["mean_absolute_error"], bool(result.check("RMSE<6"))) == (5, 4, True)
+
+
+def test_a_note_counts_shared_rows_once_and_names_its_results():
+    rows = {"y_true": [0, 0, 5, 7], "a": [1] * 4, "b": [2] * 4, "c": [3] * 4, "k": ["x", "x", "y", "z"]}
+    notes = sm.evaluate(rows, y_pred=["a", "b", "c"], by="k", metrics="mape,r2").notes
+    assert "a truth is zero (2 rows). Use wape or mape_nonzero instead. It concerns k=x, y_pred=a; k=x" in notes[0]
+    assert notes[1].startswith("r2 is undefined in 6 of 9 results, because there is only one row")
+
+
+@pytest.mark.parametrize("ci", [None, 0.9])
+def test_a_columns_name_may_end_like_a_bound(ci):
+    rows = {"y_true": [0, 0], "y_pred": [0, 0], "q": [10, 20], "q_low": [1, 2]}
+    result = sm.evaluate(rows, metrics="mean@q,mean@q_low", ci=ci)
+    assert (result["mean@q"], result["mean@q_low"]) == (15, 1.5)
+    assert ("15 [-16.57, 46.57]" in repr(result)) == ("mean_low@q" in result) == bool(ci)
 
 
 NAN = math.nan
@@ -164,6 +216,11 @@ NAN = math.nan
         ([1, 2], [NAN, NAN], None, {"n": 0, "n_missing_pred": 2, "rmse": NAN}),
         ([1, None, 3, 4], [2, 2, NAN, 6], None, {"n": 2, "n_missing_true": 1, "mse": 2.5, "r2": -1 / 9}),
         ([1e200, 0], [-1e200, 0], None, {"mse": NAN, "r2": NAN, "mae": 1e200}),
+        ([0, 0, 0], [1, 2, 3], None, {"median_ae": 2}),
+        ([0, 0, 0, 0], [1, 2, 10, 20], [1, 1, 1, 1], {"median_ae": 6, "quantile_ae@0.75": 10}),
+        ([1.0, 2.0, 0.7], [1.1, 2.1, 0.8], None, {"within@0.1": 1, "within@0.0999999999": 0}),
+        (np.float32([1.0, 2.0, 0.7]), np.float32([1.1, 2.1, 0.8]), None, {"within@0.1": 1, "within@0.09999": 0}),
+        ([1.0, 0.7, 0.3], [1.1, 0.77, 0.27], None, {"within@10%": 1, "within@9.9999999%": 0}),
         ([100, 100], [110, 111], None, {"within@10%": 0.5, "within@10": 0.5}),
     ],
 )
@@ -173,7 +230,7 @@ def test_worked_cases_under_every_split(y, p, w, expected):
         accumulator = sm.Accumulator(metrics=metrics)
         for start in range(0, len(y), size):
             rows = slice(start, start + size)
-            accumulator.update(y_true=y[rows], y_pred=p[rows], weight=w and w[rows])
+            accumulator.update(y_true=y[rows], y_pred=p[rows], weight=w and w[rows], missing="skip")
         result = accumulator.finalize()
         assert {name: result[name] for name in expected} == pytest.approx(expected, rel=BOUND, nan_ok=True)
 
@@ -204,8 +261,11 @@ def test_a_default_state_also_gives_the_related_metrics():
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("mean_absolute_error", "Did you mean 'mae'"),
-        ("RMSE", "Did you mean 'rmse'"),
+        ("mean_absolut_error", "Did you mean 'mae'"),
+        ("rsme", "Did you mean 'rmse'"),
+        ("wmape", "Did you mean 'wape'"),
+        *((name, f"no metric '{name}'. 'streammetrics") for name in ("spearman", "mdape", "rmspe", "maape", "mad")),
+        ("r2_diff", "no metric 'r2_diff'"),
         ("pinball", "between 0 and 1"),
         ("tweedie@0.5", "at most 0, or at least 1"),
         ("mae@1", "takes no parameter"),

@@ -5,7 +5,7 @@ import statsmodels.api as statsmodels
 from scipy import stats
 
 import streammetrics as sm
-from streammetrics.metrics.intervals import student_t
+from streammetrics.metrics.student import student_t
 
 REPEATS, ROWS = 2000, 5000
 

@@ -9,7 +9,7 @@ import pytest
 from oracles import assert_same_rows
 
 import streammetrics as sm
-from streammetrics.monitor import store
+from streammetrics.state import store
 
 
 @pytest.fixture(autouse=True)

@@ -74,6 +74,9 @@ def test_tables_fit_80_columns_and_cut_no_number():
 
 def test_people_see_percentages_and_approximations():
     text = repr(sm.evaluate(y_true=[200], y_pred=[180], metrics="mape,median_ae"))
+    assert re.search(r"mape +10\.00%\nmedian_ae +20$", text)
+    y = np.linspace(199, 201, 100_000)
+    text = repr(sm.evaluate(y_true=y, y_pred=0.9 * y, metrics="mape,median_ae"))
     assert re.search(r"mape +10\.00%\nmedian_ae +~20", text)
 
 

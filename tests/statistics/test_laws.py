@@ -1,18 +1,25 @@
-"""The laws of merging, on one state that holds every kind of statistic."""
+"""The laws of merging, on every kind of statistic and on a state that holds them all."""
 
 import datetime as dt
+import functools
+import json
 import pickle
 
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from oracles import assert_same_rows
 
 import streammetrics as sm
+from streammetrics.keys.values import sort_order
 from streammetrics.metrics.catalogue import CATALOGUE
-from streammetrics.statistics import combining, table
+from streammetrics.statistics.contract import Saved
+from streammetrics.statistics.kinds import KINDS
+from streammetrics.statistics.moments import Moments
+from streammetrics.statistics.sums import Sum
+from streammetrics.statistics.worst import WorstRows
 
 EVERYTHING = {
     "y_pred": ["p", "q"],
@@ -40,15 +47,51 @@ def state_of(rows, keys):
     return sm.Accumulator(**EVERYTHING, **keys).update(rows)
 
 
+def assert_same(one, other, name=""):
+    """Through the contract alone. A value and its correction may be split in any way, so those are added first."""
+    assert (type(one), len(one)) == (type(other), len(other)), name
+    mine, theirs = one.saved(), other.saved()
+    if isinstance(one, WorstRows):  # a row's place in a frame depends on the split
+        mine, theirs = (Saved(details=[[row[:2] for row in rows] for rows in each.details]) for each in (mine, theirs))
+    if isinstance(one, Sum | Moments):
+        mine, theirs = (Saved(each.floats[::2] + each.floats[1::2]) for each in (mine, theirs))
+    np.testing.assert_allclose(mine.floats, theirs.floats, rtol=1e-12, atol=1e-9, err_msg=name)
+    assert (mine.integers.tolist(), mine.details) == (theirs.integers.tolist(), theirs.details), name
+
+
 def assert_same_statistics(one, other):
-    mine, theirs = (each.finalize()._sheet.selection.table for each in (one, other))
-    assert mine.keys.rows() == theirs.keys.rows()
-    for name in mine.layout.names:
-        np.testing.assert_allclose(mine.statistic(name), theirs.statistic(name), rtol=1e-12, atol=1e-9, err_msg=name)
-    for bins in ("sketch", "histograms"):
-        left, right = getattr(mine, bins).sorted(), getattr(theirs, bins).sorted()
-        assert (left.cells.tolist(), left.weights.tolist()) == (right.cells.tolist(), right.weights.tolist())
-    assert [row[:3] for row in mine.worst] == [row[:3] for row in theirs.worst]
+    mine, theirs = one.state().tables, other.state().tables
+    assert mine.keys() == theirs.keys()
+    for grouping in mine:
+        left, right = (table.take(sort_order(table.keys).to_numpy()) for table in (mine[grouping], theirs[grouping]))
+        assert (left.keys.rows(), left.statistics.keys()) == (right.keys.rows(), right.statistics.keys())
+        for name in left.statistics:
+            assert_same(left.statistics[name], right.statistics[name], name)
+
+
+def example_of(kind, rows):
+    """A statistic of that kind, with a cell for each model."""
+    tables = state_of(rows, {}).state().tables.values()
+    found = {name: each for table in tables for name, each in table.statistics.items() if type(each) is KINDS[kind]}
+    return found[min(found)]
+
+
+def pooled(parts):
+    cells = np.arange(sum(map(len, parts)))
+    return parts[0].stacked(parts).regrouped(cells, cells % len(parts[0]), len(parts[0]))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@settings(max_examples=8)
+@given(st.lists(SHARD, min_size=1, max_size=4), st.randoms())
+def test_every_kind_of_statistic_keeps_the_contract(kind, shards, random):
+    whole, parts = example_of(kind, pl.concat(shards)), [example_of(kind, shard) for shard in shards]
+    assert_same(pooled([whole, whole.blank(len(whole))]), whole, "identity")
+    assert_same(pooled(parts), whole, "any split")
+    random.shuffle(parts)
+    assert_same(functools.reduce(lambda left, right: pooled([right, left]), parts), whole, "any order")
+    saved = whole.saved()
+    assert_same(whole.restored(saved._replace(details=json.loads(json.dumps(saved.details))), len(whole)), whole)
 
 
 @given(SHARD, KEYS)
@@ -87,12 +130,11 @@ def test_a_round_trip_loses_nothing(rows, keys, tmp_path):
 
 
 def test_the_laws_notice_a_broken_merge(monkeypatch):
-    def plain_sum(rows, sources, targets, kinds, width, out):
+    def plain_sum(self, rows, sources, targets, out):
         np.add.at(out, targets, rows[sources])
 
     shards = [pl.DataFrame([dict.fromkeys(list(SCHEMA)[:6], value)], SCHEMA) for value in (1.0, 5.0)]
     whole = state_of(pl.concat(shards), {})
-    assert table.fold is combining.fold
-    monkeypatch.setattr(table, "fold", plain_sum)
-    with pytest.raises(AssertionError, match="truth_mean"):
+    monkeypatch.setattr(Moments, "_fold", plain_sum)
+    with pytest.raises(AssertionError, match="moments"):
         assert_same_statistics(state_of(shards[0], {}) + state_of(shards[1], {}), whole)

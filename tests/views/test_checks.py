@@ -1,6 +1,10 @@
 import datetime as dt
+from zoneinfo import ZoneInfo
 
+import polars as pl
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import streammetrics as sm
 
@@ -17,7 +21,7 @@ def test_a_check_compares_a_column(check, passed):
 
 def test_a_check_names_the_rows_that_fail():
     (outcome,) = sm.evaluate(RESULT, by="store").check("mape<50%")
-    assert outcome.message == "FAILED mape<50%: 1 of 2 rows: store=b (undefined)"
+    assert outcome.message == "FAILED mape<50%: it ran on each store, and 1 of 2 failed: store=b (undefined)."
     assert outcome.failures == [{"store": "b", "mape": None}]
 
 
@@ -41,8 +45,113 @@ def test_a_wrong_check_is_refused(check, message):
         sm.evaluate(RESULT).check(check)
 
 
-def test_age_runs_from_the_end_of_the_newest_scored_bucket():
+def test_a_check_says_what_it_ran_on_and_lists_the_worst_first():
+    rows = {"y_true": [0] * 4, "y_pred": [6, 1, 9, 7], "store": list("aabb"), "ts": ["2024-01-01", "2024-01-02"] * 2}
+    state = sm.Accumulator(by="store", time="ts").update(rows)
+    failed, passed = state.finalize().check("mae<5", "n>0")
+    assert [failure["mae"] for failure in failed.failures] == [9, 7, 6]
+    assert "it ran on each store and day, and 3 of 4 failed, worst first: store=b, ts=2024-01-01" in failed.message
+    assert passed.message == "Passed n>0: it ran on each store and day, and all 4 passed."
+    assert str(state.finalize(overall=True).check("mae<6")) == "Passed mae<6: over all the rows in view, it is 5.75."
+
+
+def test_a_check_may_name_a_metric_that_is_held_but_not_shown():
+    assert [bool(each) for each in sm.evaluate(RESULT).check("wape<12%", "wape<11%")] == [True, False]
+
+
+def test_a_limit_hides_no_failure():
+    assert not sm.evaluate(RESULT, by="store", sort="mae", limit=1).check("mae<8")
+
+
+def gappy(missing, **options):
+    predictions = [None] * missing + [1.0] * (200 - missing)
+    return sm.evaluate({"y_true": [0.0] * 200, "y_pred": predictions, "old": [2.0] * 200}, baseline="old", **options)
+
+
+@pytest.mark.parametrize(
+    ("missing", "allowance", "passed"),
+    [
+        (0, [], True),
+        (1, [], False),
+        (2, ["n_missing_pred<=2"], True),
+        (3, ["n_missing_pred<=2"], False),
+        (2, ["n_missing_pred<=1%"], True),
+        (3, ["n_missing_pred<=1%"], False),
+        (3, ["n_missing_pred>=0", "n>0"], False),
+    ],
+)
+def test_missing_predictions_fail_a_metric_unless_another_check_allows_them(missing, allowance, passed):
+    outcomes = gappy(missing, ci=0.95).check("mae<5", "mae_diff_high<0", *allowance)
+    assert [outcome.passed for outcome in outcomes[:2]] == [passed, passed]
+    assert (f"{missing} of 200 rows lack a prediction" in outcomes[0].message) != passed
+
+
+VIEWS = [{}, {"overall": True}, {"last": "1d"}, {"window": "2d"}, {"last": "1d", "reference": "previous"}]
+ROW = st.tuples(st.sampled_from("ab"), st.integers(1, 3), st.integers(1, 9), st.integers(0, 20), st.integers(0, 20))
+
+
+@settings(max_examples=150)
+@given(st.lists(ROW, min_size=1, max_size=12), st.sampled_from(VIEWS), st.data())
+def test_blanking_predictions_never_makes_a_failing_check_pass(rows, view, data):
+    whole = pl.DataFrame(rows, ["k", "ts", "y_true", "y_pred", "old"], orient="row").with_columns(
+        ts=pl.date(2024, 1, "ts")
+    )
+    blanks = st.lists(st.booleans(), min_size=len(rows), max_size=len(rows))
+    blanked = whole.with_columns(whole[name].set(pl.Series(data.draw(blanks)), None) for name in ("y_pred", "old"))
+    checks = ["mae<5", "rmse_high<15", "r2>0", "mae_diff<0", "mae_diff_high<4", "wape<100%"]
+    checks += ["mae_change<10%", "mae_ref>5"] if "reference" in view else []
+    before, after = (
+        sm.Accumulator(by="k", time="ts", baseline="old", ci=0.8).update(frame).finalize(**view).check(checks)
+        for frame in (whole, blanked)
+    )
+    assert [new.check for old, new in zip(before, after, strict=True) if new.passed and not old.passed] == []
+
+
+def hours_ago(*rows, **options):
+    """Each row is its age in hours, its store and its prediction."""
     now = dt.datetime.now(dt.UTC)
-    times = [now - dt.timedelta(hours=4), now, now + dt.timedelta(days=900)]
-    result = sm.evaluate({"ts": times, "y_true": [1, None, 1], "y_pred": [1, 1, 1]}, time="ts", every="1h")
-    assert [bool(outcome) for outcome in result.check("age<3h", "age<241m")] == [False, True]
+    frame = pl.DataFrame(
+        [(now - dt.timedelta(hours=age), store, 1.0, prediction) for age, store, prediction in rows],
+        {"ts": pl.Datetime("us", "UTC"), "store": pl.String, "y_true": pl.Float64, "y_pred": pl.Float64},
+        orient="row",
+    )
+    return sm.Accumulator(time="ts", **options).update(frame)
+
+
+@pytest.mark.parametrize("every", ["1h", "1d", "1y"])
+def test_age_runs_from_the_newest_scored_rows_own_time(every):
+    state = hours_ago((30, "a", 1), (14, "a", 1), (1, "a", None), (-24 * 900, "a", 1), every=every)
+    merged = sm.Accumulator.from_bytes((state + hours_ago((20, "a", 1), every=every)).to_bytes())
+    assert [bool(outcome) for outcome in merged.finalize().check("age<2h", "age<839m", "age<841m")] == [
+        False,
+        False,
+        True,
+    ]
+
+
+def test_age_names_a_group_that_last_left_empty():
+    state = hours_ago((0, "north", 1), (24 * 30, "south", 1), (0, "west", None), by="store", every="1h")
+    (outcome,) = state.finalize(last="3h").check("age<2h")
+    assert "2 of 3 failed, worst first: store=west (no scored row); store=south (30 days, 0:00:" in outcome.message
+    assert state.finalize(last="3h", overall=True).check("age<2h")
+
+
+def test_age_needs_the_zone_of_times_that_have_none():
+    tokyo = dt.datetime.now(ZoneInfo("Asia/Tokyo")).replace(tzinfo=None) - dt.timedelta(hours=3)
+    rows = {"ts": [tokyo], "y_true": [1], "y_pred": [1]}
+    state = sm.Accumulator(time="ts").update(rows)
+    with pytest.raises(sm.OptionError, match="`input_tz`"):
+        state.finalize().check("age<2h")
+    checks = ["age<179m", "age<181m"]
+    for outcomes in (
+        state.finalize().check(checks, input_tz="Asia/Tokyo"),
+        state.finalize(input_tz="Asia/Tokyo").check(checks),
+        sm.evaluate(rows, time="ts", input_tz="Asia/Tokyo", tz="UTC").check(checks),
+    ):
+        assert [bool(outcome) for outcome in outcomes] == [False, True]
+
+
+def test_an_outage_of_predictions_does_not_slide_last_back():
+    state = hours_ago(*((age, "a", None if age < 3 else 1) for age in range(9)), every="1h")
+    result = state.finalize(last="3h", overall=True)
+    assert (result["n"], result["n_missing_pred"], bool(result.check("mae<5"))) == (0, 3, False)

@@ -133,8 +133,8 @@ def test_since_is_inclusive_and_until_exclusive():
     )
 
 
-def test_last_ignores_the_future_and_unscored_buckets():
-    state = daily({0: 1, 1: 2, 2: 4, 5: np.nan, 40_000: 9})
+def test_last_ignores_the_future_and_buckets_with_no_truth():
+    state = daily({0: 1, 1: 2, 2: 4, 40_000: 9}).update({"ts": [dt.date(2024, 1, 6)], "y_true": [None], "y_pred": [1]})
     assert state.finalize(last="2d").to_polars()["mae"].to_list() == [2, 4]
 
 

@@ -5,9 +5,9 @@ from typing import Any
 import altair as alt
 import numpy as np
 
-from streammetrics.metrics.catalogue import metric
+from streammetrics.metrics.names import metric
 from streammetrics.output.report.drawing import COLOURS, Figure, axis, chart, draw, rule
-from streammetrics.views.sheet import Sheet
+from streammetrics.views.scores import Scores
 
 _AGAINST_BASELINE = {
     "mae_diff": (0, "Difference in mae from the baseline"),
@@ -15,29 +15,32 @@ _AGAINST_BASELINE = {
 }
 
 
-def compared(overall: Sheet, names: list[str], models: list[str]) -> list[Figure]:
+def compared(overall: Scores, names: list[str], models: list[str]) -> list[Figure]:
     figures = []
     if overall.state.spec.baseline:
-        paired = overall.with_view(metrics=tuple(_AGAINST_BASELINE))
+        paired = overall.with_view(metrics=tuple(_AGAINST_BASELINE), reference=None)
         for name, (even, title) in _AGAINST_BASELINE.items():
             figures += _dots(paired, name, models, title, "Left of the dashed line beats the baseline.", even)
     # Different outputs have different units, and are not rivals.
     if len(models) > 1 and len(set(overall.state.spec.y_true)) == 1:
         for name in names:
             if name not in _AGAINST_BASELINE:
-                figures += _dots(overall, name, models, f"{name} by model", f"Better: {metric(name).entry.better}.")
+                figures += _dots(
+                    overall, name, models, f"{name} by model", f"Better: {metric(name).definition.better}."
+                )
     return figures
 
 
 def _dots(
-    sheet: Sheet, name: str, models: list[str], title: str, caption: str, even: int | None = None
+    scores: Scores, name: str, models: list[str], title: str, caption: str, even: int | None = None
 ) -> list[Figure]:
-    frame = sheet.frame.head(len(models))
-    value, low, high = (frame.get_column(name + end, default=frame[name]).to_numpy() for end in ("", "_low", "_high"))
+    frame = scores.frame.head(len(models))
+    columns = scores.plan.with_bounds(scores.plan.columns[name])
+    value, low, high = (frame[column.name].to_numpy() for column in (columns * 3)[:3])
     if np.isnan(value).all():
         return []
-    if sheet.outline.level and f"{name}_low" in frame.columns:
-        caption += f" Lines are {100 * sheet.outline.level:g}% intervals."
+    if scores.plan.level and len(columns) > 1:
+        caption += f" Lines are {100 * scores.plan.level:g}% intervals."
     base = chart().encode(
         alt.Y("model:N", title=None, sort=None, axis=alt.Axis(ticks=False, labelPadding=8, labelLimit=170, grid=True)),
         alt.Color("model:N", scale=alt.Scale(domain=models, range=list(COLOURS)), legend=None),

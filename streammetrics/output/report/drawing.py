@@ -8,7 +8,7 @@ import numpy as np
 import vl_convert
 from markupsafe import Markup
 
-from streammetrics.explain.finding import plain
+from streammetrics.explain.finding import as_strict_json
 from streammetrics.text import printable
 
 BLUE, ORANGE, INK = "#2f6db5", "#e07b1a", "#39424e"
@@ -56,7 +56,7 @@ def axis(values: Any, percent: bool = False) -> alt.Axis:
 
 def draw(layers: Any, height: int = _HEIGHT, /, **columns: Any) -> Markup:
     cells = zip(*(np.asarray(column).tolist() for column in columns.values()), strict=True)
-    rows = plain([dict(zip(columns, row, strict=True)) for row in cells])
+    rows = as_strict_json([dict(zip(columns, row, strict=True)) for row in cells])
     spec = layers.to_dict(validate=False) | {
         "datasets": {"rows": rows, "once": [{}]},
         "width": _WIDTH,

@@ -27,7 +27,7 @@ class Listing:
 
 
 def results(document: Document, title: str) -> Listing:
-    columns, height = columns_of(document, HEAD_ROWS), document.sheet.frame.height
+    columns, height = columns_of(document, HEAD_ROWS), document.scores.frame.height
     header, *rows = map(list, zip(*(column.cells for column in columns), strict=True))
     caption = ""
     if (shown := min(document.frame.height, HEAD_ROWS)) < height:

@@ -10,7 +10,8 @@ from markupsafe import Markup, escape
 from streammetrics.errors import counted, listing
 from streammetrics.explain.profile import Profile, profiles
 from streammetrics.explain.segments import groupings
-from streammetrics.metrics.catalogue import Metric
+from streammetrics.metrics.definition import Metric
+from streammetrics.options.models import Model
 from streammetrics.options.spans import DAY
 from streammetrics.output.document import Document
 from streammetrics.output.report import distributions, listings
@@ -19,9 +20,10 @@ from streammetrics.output.report.drawing import COLOURS, distinct
 from streammetrics.output.report.trends import over_time
 from streammetrics.statistics.table import Table
 from streammetrics.text import printable
-from streammetrics.views.selection import as_times
-from streammetrics.views.sheet import Sheet
-from streammetrics.views.wording import key_value, metric_value
+from streammetrics.views.grouping import as_times
+from streammetrics.views.plan import Role
+from streammetrics.views.scores import Scores
+from streammetrics.views.wording import UNDEFINED, column_value, key_value
 
 _DETAILED = 4  # pairs that get a section of their own
 _HEADLINES = 4
@@ -38,34 +40,34 @@ _MEANINGS = {
 
 @np.errstate(all="ignore")
 def as_html(document: Document) -> str:
-    sheet, spec = document.sheet, document.sheet.state.spec
-    overall, pairs, tables = sheet.overall(), profiles(sheet), groupings(sheet)
+    scores, spec = document.scores, document.scores.state.spec
+    overall, pairs, tables = scores.overall(), profiles(scores), groupings(scores)
     leading = _leading(overall)
     names = [each.name for each in leading]
-    models = [_name(sheet, pair) for pair in sheet.outline.pairs[: len(COLOURS)]]
+    models = [_name(scores, model) for model in scores.plan.models[: len(COLOURS)]]
     overall_notes = map(document.respell, overall.notes)
     return _template().render(
         truths=listing(list(dict.fromkeys(overall.frame["y_true"]))),
         facts=_facts(overall),
         scored=bool(pairs),
         headlines=[
-            (model, [_card(each, row) for each in leading])
+            (model, [_card(overall, each, row) for each in leading])
             for model, row in zip(models, overall.frame.iter_rows(named=True), strict=False)
         ],
-        level=sheet.outline.level,
-        verdicts=document.verdicts,
+        level=scores.plan.level,
+        verdicts=[verdict.sentence for verdict in document.verdicts],
         checks=document.checks,
         explained=spec.explain,
         alarms=[finding for finding in document.findings if finding.alarm],
         context=[finding for finding in document.findings if not finding.alarm],
         comparison=compared(overall, names[:2], distinct(models)),
-        trends=over_time(sheet, names, distinct(models)),
-        details=[_detail(sheet, profile, tables) for profile in pairs[:_DETAILED]],
-        limits=[document.respell(sentence) for sentence in _limits(sheet, pairs)],
+        trends=over_time(scores, names, distinct(models)),
+        details=[_detail(scores, profile, tables) for profile in pairs[:_DETAILED]],
+        limits=[document.respell(sentence) for sentence in _limits(scores, pairs)],
         totals=listings.results(Document(overall), "Over all rows"),
-        groups=listings.results(document, "By group") if sheet.outline.grouping.names else None,
-        metrics=sheet.outline.metrics,
-        notes=sheet.notes + [f"Over all rows: {note}" for note in overall_notes if note not in sheet.notes],
+        groups=listings.results(document, "By group") if scores.plan.grouping.names else None,
+        metrics=scores.plan.metrics,
+        notes=document.notes + [f"Over all rows: {note}" for note in overall_notes if note not in document.notes],
     )
 
 
@@ -87,31 +89,37 @@ def _sentence(text: str) -> Markup:
     return Markup(re.sub(r"`(\w+)`", r"<code>\1</code>", str(escape(printable(text)))))
 
 
-def _name(sheet: Sheet, pair: int) -> str:
-    truth, model = sheet.state.spec.pairs[pair]
-    return f"{model} for {truth}" if len(set(sheet.state.spec.y_true)) > 1 else model
+def _name(scores: Scores, model: Model) -> str:
+    return f"{model.name} for {model.truth}" if len(set(scores.state.spec.y_true)) > 1 else model.name
 
 
-def _leading(overall: Sheet) -> list[Metric]:
+def _leading(overall: Scores) -> list[Metric]:
     """The metrics for headlines and charts: the user's first, or the most telling of the defaults."""
-    metrics = overall.outline.metrics
+    metrics = overall.plan.metrics
     if not (overall.view.metrics or overall.state.spec.metrics):
         metrics = [each for name in _MEANINGS for each in metrics if each.name == name]
     defined = [each for each in metrics if overall.frame[each.name].is_not_null().any()]
     return defined[:_HEADLINES]
 
 
-def _card(metric: Metric, row: dict[str, Any]) -> dict[str, str]:
-    value, low, high = (row.get(metric.name + end) for end in ("", "_low", "_high"))
+def _card(scores: Scores, metric: Metric, row: dict[str, Any]) -> dict[str, str]:
+    def spelled(role: Role) -> list[str]:
+        column = scores.plan.column(metric, role)
+        columns = scores.plan.with_bounds(column) if column else []
+        return [column_value(own, row[own.name], scores.is_approximate(metric), 4) for own in columns]
+
+    value, *bounds = spelled(Role.VALUE)
+    reference = [*spelled(Role.REFERENCE), *spelled(Role.CHANGE)[:1]]
     return {
         "name": metric.name,
-        "meaning": _MEANINGS.get(metric.name, f"better: {metric.entry.better}"),
-        "value": metric_value(metric, value, 4),
-        "interval": "" if low is None else f"{metric_value(metric, low, 4)} to {metric_value(metric, high, 4)}",
+        "meaning": _MEANINGS.get(metric.name, f"better: {metric.definition.better}"),
+        "value": value,
+        "interval": "" if UNDEFINED in bounds else " to ".join(bounds),
+        "reference": "reference {}, change {}".format(*reference) if reference else "",
     }
 
 
-def _facts(overall: Sheet) -> list[str]:
+def _facts(overall: Scores) -> list[str]:
     spec, keys = overall.state.spec, overall.selection.included.keys
     facts = [counted(overall.frame["n"].to_numpy().max(), "row"), listing(overall.frame["y_pred"].to_list())]
     if spec.baseline:
@@ -126,19 +134,19 @@ def _facts(overall: Sheet) -> list[str]:
     return facts
 
 
-def _detail(sheet: Sheet, profile: Profile, tables: list[Table]) -> dict[str, Any]:
+def _detail(scores: Scores, profile: Profile, tables: list[Table]) -> dict[str, Any]:
     return {
-        "name": _name(sheet, profile.pair),
+        "name": _name(scores, scores.state.spec.models[profile.number]),
         "figures": distributions.figures(profile, profile.histograms) if profile.histograms else [],
         "segments": [each for table in tables for each in listings.worst_segments(table, profile)],
         "worst": listings.worst_rows(profile),
     }
 
 
-def _limits(sheet: Sheet, pairs: list[Profile]) -> list[str]:
+def _limits(scores: Scores, pairs: list[Profile]) -> list[str]:
     """What the page leaves out, and how to get it."""
     limits = []
-    if not sheet.state.spec.explain:
+    if not scores.state.spec.explain:
         limits.append(
             "This state was accumulated without `explain`, so there are no findings, distributions or worst rows."
         )
@@ -151,6 +159,6 @@ def _limits(sheet: Sheet, pairs: list[Profile]) -> list[str]:
             f"Of {len(pairs):,} prediction columns, the first {_DETAILED} are shown in detail, and at most "
             f"{len(COLOURS)} in headlines and charts. Choose others with `y_pred`."
         )
-    if sheet.state.spec.weight and any(profile.histograms for profile in pairs):
+    if scores.state.spec.weight and any(profile.histograms for profile in pairs):
         limits.append("In the charts, shares of rows are shares of weight.")
     return limits

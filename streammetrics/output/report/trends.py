@@ -6,24 +6,27 @@ import altair as alt
 import numpy as np
 import polars as pl
 
-from streammetrics.explain.profile import scores
-from streammetrics.metrics.catalogue import HIGHER, metric
+from streammetrics.explain.profile import measure
+from streammetrics.metrics.definition import HIGHER
+from streammetrics.metrics.names import metric
 from streammetrics.output.report.drawing import COLOURS, Figure, axis, chart, draw
-from streammetrics.views.selection import Grouping, as_times, select
-from streammetrics.views.sheet import Sheet
+from streammetrics.views.grouping import Grouping, as_times
+from streammetrics.views.periods import Period
+from streammetrics.views.scores import Scores
+from streammetrics.views.selection import select
 
 _MOST_POINTS = 400
 
 
-def over_time(sheet: Sheet, names: list[str], models: list[str]) -> list[Figure]:
+def over_time(scores: Scores, names: list[str], models: list[str]) -> list[Figure]:
     """A figure for each metric, with a line for each of the first pairs in view, which `models` names."""
-    spec, window, pairs = sheet.state.spec, sheet.view.window, len(sheet.outline.pairs)
+    spec, window, pairs = scores.state.spec, scores.view.window, len(scores.plan.models)
     if not spec.time:
         return []
-    every = sheet.outline.grouping.every or spec.every
-    table = select(spec, sheet.state.table, sheet.view, Grouping((), spec.time, every)).table
+    every = scores.plan.grouping.every or spec.every
+    table = select(scores.state, Period.of(scores.state, scores.view), Grouping((), spec.time, every), window).table
     table = table.take(np.flatnonzero(table.keys.to_series().is_not_null().to_numpy()))
-    if (buckets := len(table.values)) < 2:
+    if (buckets := table.height) < 2:
         return []
     caption = f"Each point covers {f'the {window} up to the end of ' if window else ''}one {every} bucket."
     if (step := math.ceil(buckets / _MOST_POINTS)) > 1:
@@ -36,12 +39,12 @@ def over_time(sheet: Sheet, names: list[str], models: list[str]) -> list[Figure]
     # As clock times on a UTC scale, so that the zone of this machine plays no part.
     times = as_times(table.keys.to_series()).dt.replace_time_zone(None).dt.epoch("ms").cast(pl.Float64).to_numpy()
     figures = []
-    for name, flat in scores(sheet, table, names).items():
+    for name, flat in measure(scores, table, names).items():
         values = flat.reshape(-1, pairs)[:, : len(models)].ravel()
         if np.isnan(values).all():
             continue
         lines = chart().mark_line(strokeWidth=1.6, point={"size": 14} if len(times) <= 60 else False)
-        scale = alt.Scale(zero=metric(name).entry.better != HIGHER)  # a score near 1 would look flat
+        scale = alt.Scale(zero=metric(name).definition.better != HIGHER)  # a score near 1 would look flat
         legend = alt.Legend(title=None) if len(models) > 1 else None
         lines = lines.encode(
             alt.X("time:T", title=None, scale=alt.Scale(type="utc"), axis=alt.Axis(tickCount=5, grid=False)),

@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from streammetrics.errors import BusyError, StateError
-from streammetrics.execution.scan import empty_table
 from streammetrics.options import Spec
 from streammetrics.state import format as state_format
-from streammetrics.state.format import State
 from streammetrics.state.parts import NAMED, Part
-from streammetrics.statistics.table import Pile, Table
+from streammetrics.state.state import Provenance, State
+from streammetrics.state.total import RunningTotal, has_rows
+from streammetrics.statistics.table import Tables
 from streammetrics.storage.whole_files import Location
 
 FORMAT_VERSION = 1
@@ -185,7 +185,8 @@ class Store:
         ):
             # A superseded file's place now belongs to other rows.
             parts.append(Part(NAMED, f"{location}@{digest}") if status == SUPERSEDED else Part(*json.loads(part)))
-        return State(self.spec, self._combined(self._outside_total()), tuple(parts))
+        provenance = Provenance(tuple(self.setting("sources", ())), (self.setting("read", {}).get("where"),))
+        return State(self.spec, self._combined(self._outside_total()), tuple(parts), provenance)
 
     def refresh_total(self) -> None:
         """Fold all but the newest entries into the cached total, once enough have gathered."""
@@ -198,15 +199,15 @@ class Store:
     def _outside_total(self) -> list[int]:
         return [entry for (entry,) in self._sql.execute("SELECT id FROM entries WHERE in_total = 0 ORDER BY id")]
 
-    def _combined(self, entries: list[int]) -> Table:
-        pile = Pile(empty_table(self.spec))
+    def _combined(self, entries: list[int]) -> Tables:
+        total = RunningTotal(self.spec)
         for entry in (_TOTAL, *entries):
             if data := b"".join(self.blobs(entry, "state")):
-                pile.add(state_format.decode(data, f"Entry {entry} of {self._name}").table)
-        return pile.total()
+                total.add(state_format.decode(data, f"Entry {entry} of {self._name}").tables)
+        return total.tables()
 
     def _put_state(self, entry: int, held: State) -> None:
-        data = state_format.encode(held) if held.table.values.any() else b""
+        data = state_format.encode(held) if has_rows(held.table) else b""
         for start in range(0, len(data), _LARGEST_BLOB):
             self.add_blob(entry, "state", data[start : start + _LARGEST_BLOB])
 

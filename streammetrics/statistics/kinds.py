@@ -1,0 +1,19 @@
+"""Every kind of statistic, under the name that it has in a state file."""
+
+from streammetrics.statistics.contract import Statistic
+from streammetrics.statistics.histograms import Histogram
+from streammetrics.statistics.moments import JointMoments, Moments
+from streammetrics.statistics.sketches import ErrorSketch, TruthSketch
+from streammetrics.statistics.sums import Maximum, Sum
+from streammetrics.statistics.worst import WorstRows
+
+KINDS: dict[str, type[Statistic]] = {
+    "sum": Sum,
+    "maximum": Maximum,
+    "moments": Moments,
+    "joint_moments": JointMoments,
+    "histogram": Histogram,
+    "error_sketch": ErrorSketch,
+    "truth_sketch": TruthSketch,
+    "worst_rows": WorstRows,
+}

@@ -1,0 +1,104 @@
+"""Statistics that are a fixed number of floats in each cell: sums and maxima."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar, Self
+
+import numpy as np
+
+from streammetrics.kernels.compiling import Floats, Floats2, Ints, OutFloats, OutFloats2, inner, kernel
+from streammetrics.statistics.contract import Saved, Statistic
+
+
+class Fixed(Statistic):
+    WIDTH: ClassVar[int]
+    BLANK: ClassVar[float] = 0.0
+
+    __slots__ = ("floats",)
+
+    def __init__(self, floats: Floats2) -> None:
+        self.floats = floats  # a row for each cell
+
+    def __len__(self) -> int:
+        return len(self.floats)
+
+    @property
+    def nbytes(self) -> int:
+        return self.floats.nbytes
+
+    @classmethod
+    def stacked(cls, parts: Sequence[Self]) -> Self:
+        return cls(np.concatenate([part.floats for part in parts]))
+
+    def regrouped(self, sources: Ints, targets: Ints, size: int) -> Self:
+        out = np.full((size, self.WIDTH), self.BLANK) if self.BLANK else np.zeros((size, self.WIDTH))
+        self._fold(np.ascontiguousarray(self.floats), sources, targets, out)
+        return type(self)(out)
+
+    def saved(self) -> Saved:
+        return Saved(self.floats.ravel())
+
+    @classmethod
+    def restored(cls, saved: Saved, size: int) -> Self:
+        return cls(saved.floats.reshape(size, cls.WIDTH))
+
+    @abstractmethod
+    def _fold(self, rows: Floats2, sources: Ints, targets: Ints, out: OutFloats2) -> None:
+        """Combine each rows[sources[i]] into out[targets[i]]."""
+
+
+class Sum(Fixed):
+    """A value, and a correction that is yet to be added to it."""
+
+    WIDTH = 2
+
+    @classmethod
+    def of(cls, values: Floats) -> Self:
+        return cls(np.column_stack([values, np.zeros(len(values))]))
+
+    @property
+    def values(self) -> Floats:
+        return self.floats[:, 0] + self.floats[:, 1]
+
+    def _fold(self, rows: Floats2, sources: Ints, targets: Ints, out: OutFloats2) -> None:
+        _fold_sums(rows, sources, targets, out)
+
+
+class Maximum(Fixed):
+    WIDTH, BLANK = 1, -np.inf
+
+    @property
+    def values(self) -> Floats:
+        return self.floats[:, 0]
+
+    def _fold(self, rows: Floats2, sources: Ints, targets: Ints, out: OutFloats2) -> None:
+        _fold_maxima(rows, sources, targets, out)
+
+
+@inner
+def add(row: OutFloats, at: int, value: float) -> None:
+    """Knuth's two-sum: what rounding takes from row[at] is kept in row[at + 1]."""
+    high, low = np.uint64(at), np.uint64(at + 1)  # unsigned, to skip the test for a negative index
+    old = row[high]
+    total = old + value
+    taken = total - old
+    row[high] = total
+    row[low] += (old - (total - taken)) + (value - taken)
+
+
+@inner
+def add_sum(row: OutFloats, other: Floats, at: int) -> None:
+    add(row, at, other[np.uint64(at)])
+    row[np.uint64(at + 1)] += other[np.uint64(at + 1)]
+
+
+@kernel
+def _fold_sums(rows: Floats2, sources: Ints, targets: Ints, out: OutFloats2) -> None:
+    for i in range(len(sources)):
+        add_sum(out[targets[i]], rows[sources[i]], 0)
+
+
+@kernel
+def _fold_maxima(rows: Floats2, sources: Ints, targets: Ints, out: OutFloats2) -> None:
+    for i in range(len(sources)):
+        out[targets[i], 0] = max(out[targets[i], 0], rows[sources[i], 0])

@@ -1,0 +1,160 @@
+"""What a reader must know beside the numbers. A note says which results it concerns."""
+
+import numpy as np
+import polars as pl
+
+from streammetrics.errors import counted, listing
+from streammetrics.metrics.calculation import Flags, Values
+from streammetrics.metrics.finishing import NO_ROWS, UNKNOWN, Gap, Totals
+from streammetrics.options.models import Model
+from streammetrics.state.state import State
+from streammetrics.statistics import terms
+from streammetrics.statistics.layout import TRUTH_MOMENTS
+from streammetrics.statistics.moments import TRUTH_MEAN, TRUTH_SPREAD, Moments
+from streammetrics.statistics.pairing import shared
+from streammetrics.statistics.table import Table
+from streammetrics.views.estimates import Estimate, Estimator
+from streammetrics.views.reference import Reference
+from streammetrics.views.wording import key_value, label
+
+_NAMED = 3
+
+
+class Notes:
+    def __init__(self, estimator: Estimator, labels: pl.DataFrame, overlapping: bool) -> None:
+        """Results are `overlapping` if they are windows, which would count a row several times."""
+        self._estimator, self._plan, self._overlapping = estimator, estimator.plan, overlapping
+        several = ["y_pred"] if len(self._plan.models) > 1 else []
+        self._labels = [labels.get_column(name) for name in (*self._plan.grouping.names, *several)]
+        self._undefined: list[str] = []
+        self._doubts: dict[str, tuple[list[str], Flags]] = {}
+        self._not_in_reference: list[str] = []
+
+    def on_estimate(self, name: str, estimate: Estimate) -> None:
+        self._undefined += [self._gap(name, gap) for gap in estimate.gaps]
+        self._on_doubts(name, estimate)
+
+    def on_comparison(self, name: str, reference: Reference, theirs: Estimate, change: Estimate) -> None:
+        for gap in theirs.gaps:
+            results = reference.matched(gap.results.astype(np.float64)) == 1
+            if gap.case is UNKNOWN:
+                self._not_in_reference.append(name)
+            elif results.any() and gap.case is not NO_ROWS:
+                cause = f"in the reference {gap.case.cause}"
+                self._undefined.append(
+                    f"{name}_ref is undefined{_scope(results)}, because {cause}.{self._which(results)}"
+                )
+        if (zero := reference.matched(theirs.values) == 0).any():
+            self._undefined.append(
+                f"{name}_change is undefined{_scope(zero)}, because {name}_ref is zero.{self._which(zero)}"
+            )
+        self._on_doubts(f"{name}_change", change)
+
+    def sentences(self, reference: Reference | None) -> list[str]:
+        state = self._estimator.state
+        notes = [*state.provenance.notes, *self._left_out(), *self._undefined, *self._on_intervals()]
+        return list(dict.fromkeys(notes + (self._on_reference(reference) if reference else [])))
+
+    def _gap(self, name: str, gap: Gap) -> str:
+        # The models of one truth share their rows, so the count is of one model's.
+        by_model = np.where(gap.results, gap.rows, 0).reshape(-1, len(self._plan.models)).sum(axis=0)
+        rows = "" if self._overlapping else f" ({counted(by_model.max(), 'row')})"
+        subject = "Every metric" if gap.case is NO_ROWS else name
+        state = "unknown" if gap.case is UNKNOWN else "undefined"
+        advice = f" Use {gap.case.instead} instead." if gap.case.instead else ""
+        return (
+            f"{subject} is {state}{_scope(gap.results)}, because {gap.case.cause}{rows}.{advice}"
+            f"{self._which(gap.results)}"
+        )
+
+    def _which(self, results: Flags) -> str:
+        if results.all() or not self._labels:
+            return ""
+        rows = np.flatnonzero(results)
+        named = [label({key.name: key[row] for key in self._labels}) for row in rows[:_NAMED].tolist()]
+        more = f"; and {len(rows) - _NAMED:,} more" if len(rows) > _NAMED else ""
+        return f" It concerns {'; '.join(named)}{more}."
+
+    def _on_doubts(self, name: str, estimate: Estimate) -> None:
+        for cause, results in estimate.interval.uncertainty.doubts.items() if estimate.interval else ():
+            if results.any():
+                names, earlier = self._doubts.get(cause, ([], results))
+                self._doubts[cause] = [*names, name], earlier | results
+
+    def _on_intervals(self) -> list[str]:
+        level, cluster = self._plan.level, self._plan.cluster
+        if not level:
+            return []
+        basis = "take rows as independent. If errors are related within a key or over time, use `cluster`."
+        if cluster:
+            basis = f"take the clusters in {cluster!r} as independent, but not the rows within one."
+        warnings = [
+            f"Do not trust the intervals of {listing(names, 8)}{_scope(results)}, where {cause}.{self._which(results)}"
+            for cause, (names, results) in self._doubts.items()
+        ]
+        return [f"The {100 * level:g}% intervals {basis}", *warnings]
+
+    def _left_out(self) -> list[str]:
+        """From the state's own rows, since overlapping windows would count a row several times."""
+        models, included = self._plan.models, self._estimator.selection.included
+        totals = self._estimator.totals_of(included)
+
+        def by_model(values: Values) -> Values:
+            total: Values = values.reshape(-1, len(models)).sum(axis=0)
+            return total
+
+        notes = []
+        no_truth, no_prediction = by_model(totals[terms.missing_true]), by_model(totals[terms.missing_pred])
+        for i, model in enumerate(models):
+            for name, rows in ((model.truth, no_truth[i]), (model.name, no_prediction[i])):
+                if rows:
+                    notes.append(f"Left out {counted(rows, 'row')} with no value in {name!r}.")
+        if self._estimator.state.spec.baseline and (rows := by_model(lacking_baseline(totals)).max()):
+            notes.append(f"Comparisons with the baseline leave out {counted(rows, 'row')} in which it has no value.")
+        if len({model.truth for model in models}) == 1 and not share_their_rows(included, models):
+            counts = by_model(totals.n)
+            sizes = listing([f"{model.name} {rows:,.0f}" for model, rows in zip(models, counts, strict=True)], 8)
+            how = f"differ in n ({sizes})" if np.ptp(counts) else "lack predictions for different rows"
+            notes.append(f"The models {how}, so they were not scored on the same rows.")
+        return notes
+
+    def _on_reference(self, reference: Reference) -> list[str]:
+        notes, theirs = [], reference.estimator
+        if reference.period.since is not None and reference.period.until is not None:
+            since, until = key_value(reference.period.since.item()), key_value(reference.period.until.item())
+            notes.append(f"The reference is the time from {since} up to {until}.")
+        if (unmatched := ~(reference.matched(theirs.totals.n) > 0)).any():
+            notes.append(f"The reference has no scored rows{_scope(unmatched)}.{self._which(unmatched)}")
+        if reference.unseen_groups is not None and (count := reference.unseen_groups.height):
+            first = label(reference.unseen_groups.row(0, named=True))
+            notes.append(f"The view has no rows for {counted(count, 'group')} of the reference, such as {first}.")
+        if self._not_in_reference:
+            notes.append(f"The reference was accumulated without {listing(self._not_in_reference, 8)}.")
+        own, other = (_filters(estimator.state) for estimator in (self._estimator, theirs))
+        if own != other and own and other:
+            notes.append(f"The view holds {own}, but the reference holds {other}.")
+        return notes
+
+
+def lacking_baseline(totals: Totals) -> Values:
+    return totals[terms.weighted_rows] - totals[shared(terms.weighted_rows)]
+
+
+def share_their_rows(table: Table, models: list[Model]) -> bool:
+    """Where predictions are missing, each group must give every model the same count and the same moments of truth."""
+    numbers = [model.number for model in models]
+    if not table.values(terms.missing_pred.name)[:, numbers].any():
+        return True
+    moments = table.statistics[TRUTH_MOMENTS]
+    assert isinstance(moments, Moments)
+    figures = [table.rows_scored(), moments.moment(TRUTH_MEAN), moments.moment(TRUTH_SPREAD)]
+    by_model = (figure.reshape(-1, table.models)[:, numbers] for figure in figures)
+    return all(np.allclose(figure, figure[:, :1], rtol=1e-11, atol=0) for figure in by_model)
+
+
+def _scope(results: Flags) -> str:
+    return f" in {results.sum():,} of {len(results):,} results" if len(results) > 1 else ""
+
+
+def _filters(state: State) -> str:
+    return " and ".join(sorted(f"rows where {where}" if where else "all rows" for where in state.provenance.filters))

@@ -1,0 +1,108 @@
+"""A view of a state, worked out: the output rows and their notes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from streammetrics.metrics.calculation import Values
+from streammetrics.metrics.definition import Metric
+from streammetrics.options import View
+from streammetrics.resources.forks import refuse_lost_pools
+from streammetrics.state.state import State
+from streammetrics.statistics import terms
+from streammetrics.views.estimates import Estimate, Estimator
+from streammetrics.views.grouping import as_times
+from streammetrics.views.notes import Notes
+from streammetrics.views.periods import Period
+from streammetrics.views.plan import COUNTS, Plan, Role
+from streammetrics.views.reference import Reference, with_reference_opened
+from streammetrics.views.selection import Selection
+
+
+@dataclass(frozen=True)
+class Scores:
+    state: State
+    view: View
+    plan: Plan
+    estimator: Estimator
+    reference: Reference | None
+    frame: pl.DataFrame  # a row for each result, in the order of the keys
+    notes: list[str]
+
+    @classmethod
+    def of(cls, state: State, view: View) -> Scores:
+        if state.spec.keys or view.sort:
+            refuse_lost_pools()
+        view = with_reference_opened(view)
+        plan, period = Plan.of(state, view), Period.of(state, view)
+        estimator = Estimator(state, plan, period, view.window)
+        reference = None if view.reference is None else Reference(estimator, view, period)
+        totals, labels = estimator.totals, _labels(estimator)
+        notes = Notes(estimator, pl.DataFrame(labels), overlapping=view.window is not None)
+        counts = (totals.n, totals[terms.missing_true], totals[terms.missing_pred])
+        columns = [pl.Series(name, values.astype(np.int64)) for name, values in zip(COUNTS, counts, strict=True)]
+        for each in plan.metrics:
+            estimate = estimator.estimate(each.calculation)
+            notes.on_estimate(each.name, estimate)
+            columns += _series(plan, each, Role.VALUE, estimate)
+            if reference:
+                theirs, change = reference.compare(each.calculation, estimate)
+                notes.on_comparison(each.name, reference, theirs, change)
+                columns += _series(plan, each, Role.REFERENCE, Estimate(reference.matched(theirs.values), [], None))
+                columns += _series(plan, each, Role.CHANGE, change)
+        return cls(state, view, plan, estimator, reference, pl.DataFrame(labels + columns), notes.sentences(reference))
+
+    @property
+    def selection(self) -> Selection:
+        return self.estimator.selection
+
+    def is_approximate(self, metric: Metric) -> bool:
+        estimators = [self.estimator, *([self.reference.estimator] if self.reference else [])]
+        return any(estimator.totals.is_approximate(metric.calculation) for estimator in estimators)
+
+    def with_view(self, **changes: Any) -> Scores:
+        """The same state and range of time, seen another way."""
+        changes.setdefault("sort", None)  # its column may be gone
+        return Scores.of(self.state, replace(self.view, **changes))
+
+    def overall(self, **changes: Any) -> Scores:
+        """One row for each model."""
+        return self.with_view(overall=True, by=None, every=None, window=None, limit=None, **changes)
+
+
+def _labels(estimator: Estimator) -> list[pl.Series]:
+    """The keys of each result, and the names of its model."""
+    keys, models = estimator.selection.table.keys, estimator.plan.models
+    columns = [_typed(key, estimator.plan.grouping.time) for key in keys]
+    if len(models) > 1:
+        columns = [key.gather(np.repeat(np.arange(keys.height), len(models))) for key in columns]
+    names = [
+        pl.Series("y_true", [model.truth for model in models]),
+        pl.Series("y_pred", [model.name for model in models]),
+    ]
+    if keys.height != 1:
+        names = [own.gather(np.tile(np.arange(len(models)), keys.height)) for own in names]
+    return columns + names
+
+
+def _typed(key: pl.Series, time: str | None) -> pl.Series:
+    """A key with no values has no type of its own."""
+    if key.name == time:
+        return as_times(key)
+    return key.cast(pl.String) if key.dtype == pl.Null else key
+
+
+def _series(plan: Plan, metric: Metric, role: Role, estimate: Estimate) -> Iterator[pl.Series]:
+    column, unknown = plan.column(metric, role), np.full(len(estimate.values), np.nan)
+    assert column
+    values: tuple[Values, ...] = (
+        estimate.values,
+        *(estimate.interval[:2] if estimate.interval else (unknown, unknown)),
+    )
+    for own, numbers in zip(plan.with_bounds(column), values, strict=False):
+        yield pl.Series(own.name, numbers, nan_to_null=True)
