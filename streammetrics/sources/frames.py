@@ -11,10 +11,12 @@ import polars as pl
 import pyarrow as pa
 
 from streammetrics.errors import InputError, reason
-from streammetrics.sources.batch import BATCH_ROWS, SMALL_ROWS, Batch
+from streammetrics.sources.batch import BATCH_ROWS, SMALL_ROWS, Batch, Piece
 from streammetrics.sources.conversions import Chooser, from_arrays, from_arrow, from_pandas, is_a
 from streammetrics.sources.fields import choose_columns, with_fields
+from streammetrics.sources.places import Places
 from streammetrics.sources.request import Request
+from streammetrics.sources.text.read_ahead import read_ahead
 
 LIBRARY_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, pa.ArrowException, OSError)
 
@@ -27,7 +29,24 @@ _READ_AHEAD = (
 
 
 def read_frames(source: Any, request: Request, place: str) -> Iterator[Batch]:
-    places, row = [place], 1
+    """A later row may show how to read a cell such as 01/03/2024, so a table is read again, and a stream ahead."""
+
+    def reread(_file: int, columns: tuple[str, ...]) -> list[Piece]:
+        return [read_frames(source, Request(columns, optional=frozenset(columns)), place)]
+
+    if is_in_memory(source) or isinstance(source, pl.LazyFrame) or is_a(source, "pyarrow.dataset", "Dataset"):
+        return _batches(source, request, Places([place], reread))
+    return read_ahead(_batches(source, request, Places([place])), request)
+
+
+def is_in_memory(source: Any) -> bool:
+    if isinstance(source, list | tuple):
+        return all(map(is_in_memory, source))
+    return isinstance(source, pl.DataFrame | pa.Table | pa.RecordBatch | Mapping) or is_a(source, "pandas", "DataFrame")
+
+
+def _batches(source: Any, request: Request, places: Places) -> Iterator[Batch]:
+    place, row = places[0], 1
     try:
         for frame in _frames(source, request, place):
             yield Batch(frame, places, row)

@@ -18,7 +18,6 @@ from streammetrics.keys.finding import Finder
 from streammetrics.keys.values import canonical, is_text
 from streammetrics.options import Reading
 from streammetrics.resources.memory import memory_budget
-from streammetrics.resources.threads import thread_count
 from streammetrics.sources.batch import Batch, Piece
 from streammetrics.sources.join.keyed import Cursor, Keyed, Standing
 from streammetrics.sources.join.lookup import LabelColumns, finder_of
@@ -41,12 +40,15 @@ class Matches:
     unused_labels: int = 0
     prediction_key: str = "none"
     label_key: str = "none"
+    whole: bool = True  # False if `where` let predictions go unread, whose labels then only seem unused
 
     def notes(self) -> list[str]:
-        return [f"{counted(self.unused_labels, 'label')} had no prediction."] if self.unused_labels else []
+        if not (self.whole and self.unused_labels):
+            return []
+        return [f"{counted(self.unused_labels, 'label')} had no prediction."]
 
     def require_any(self) -> None:
-        if self.predictions and not self.matched:
+        if self.whole and self.predictions and not self.matched:
             raise InputError(
                 f"No prediction matches a label. The predictions have keys such as {self.prediction_key}; "
                 f"the labels, {self.label_key}. Check `on`, and how each side writes its keys."
@@ -74,7 +76,8 @@ class Join:
         self._counting = threading.Lock()
 
     def pieces(self, read_predictions: Reader) -> Iterator[Piece]:
-        predictions, labels = Cursor(self._sides.predictions(read_predictions)), Cursor(self._sides.labels())
+        may_skip = not (self._reading.positional or self._observe)  # each of these needs every row
+        predictions, labels = Cursor(self._sides.predictions(read_predictions, may_skip)), Cursor(self._sides.labels())
         pieces = (
             self._by_position(predictions, labels) if self._reading.positional else self._by_key(predictions, labels)
         )
@@ -117,6 +120,7 @@ class Join:
                 kept.add(keyed)
             yield from self._looked_up(itertools.chain(aside, predictions), kept)
         self._count(unused_labels=sum(self._sides.keyless))
+        self.matches.whole = not self._sides.skipped_predictions
 
     def _looked_up(self, predictions: Iterable[Keyed], labels: Spill) -> Iterator[Piece]:
         if not labels.on_disk:
@@ -127,16 +131,18 @@ class Join:
         for keyed in predictions:
             waiting.add(keyed)
         waiting.flush()
-        for number in range(PARTITIONS):
-            yield self._partition(waiting, labels, number)
+        numbers = iter(range(PARTITIONS))  # shared, so that no more are in memory at once than there are pieces
+        for _ in range(labels.threads):
+            yield self._partitions(waiting, labels, numbers)
 
-    def _partition(self, predictions: Spill, labels: Spill, number: int) -> Iterator[Batch]:
-        """A join of its own, on one thread and in that thread's share of the memory."""
-        kept = self._label_spill(labels.room // thread_count(self._reading.threads), 1, labels.depth + 1)
-        for keyed in labels.read(number):
-            kept.add(keyed)
-        for piece in self._looked_up(predictions.read(number), kept):
-            yield from piece
+    def _partitions(self, predictions: Spill, labels: Spill, numbers: Iterator[int]) -> Iterator[Batch]:
+        """Each is a join of its own, on one thread and in that thread's share of the memory."""
+        for number in numbers:
+            kept = self._label_spill(labels.room // labels.threads, 1, labels.depth + 1)
+            for keyed in labels.read(number):
+                kept.add(keyed)
+            for piece in self._looked_up(predictions.read(number), kept):
+                yield from piece
 
     def _in_memory(self, predictions: Iterable[Keyed], labels: Spill) -> Iterator[Piece]:
         held, labels.held = sorted(labels.held, key=lambda keyed: keyed.standing), []

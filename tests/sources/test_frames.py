@@ -331,3 +331,9 @@ def test_a_dotted_name_is_a_field_of_a_struct(groups, refusal, make):
 def test_a_column_with_a_dot_in_its_name_beats_a_field(score):
     frame = pl.DataFrame({"s": [{"y": 1, "p": 9}], "s.p": [3]})
     assert score(frame, y_true="s.y", y_pred="s.p")["mae"] == 2
+
+
+@pytest.mark.parametrize("make", [lambda frame: frame, pl.DataFrame.lazy, lambda frame: frame.iter_slices(100_000)])
+def test_a_late_row_settles_day_and_month(groups, make):
+    frame = pl.DataFrame({"t": ["01/03/2024"] * 600_000 + ["25/03/2024"], "y": 0, "p": 1})
+    assert list(groups(make(frame), time="t")) == [dt.datetime(2024, 3, 1), dt.datetime(2024, 3, 25)]

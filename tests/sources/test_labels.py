@@ -248,3 +248,24 @@ def test_nearly_sorted_sides_agree_with_a_dictionary(score, monkeypatch, seed):
     assert all(row["mae"] == row["k"] for row in result.to_dicts())
     unused = len(set(labelled) - set(predicted))
     assert [int(note.split()[0]) for note in result.notes if "had no prediction" in note] == [unused][:unused]
+
+
+def test_where_skips_predictions_without_miscounting_labels(score, write):
+    ids = IDS["rising"]
+    source, held = in_files(write, "p", ids), in_files(write, "y", ids[:-1000])
+    result = score(source, labels=held, on="id", where=f"id >= {ids[-3000]}")
+    assert (result["n"], result["n_missing_true"], result["mae"]) == (2000, 1000, ids[-3000:-1000].mean())
+    assert not [note for note in result.notes if "label" in note]
+    assert score(source, labels=held, on="id", where=f"id >= {ids[-1000]} OR y < 7")["n"] == 3
+    late = sm.Accumulator(y_true="y", y_pred="p").update(source, labels=held[0], on="id", where=f"id >= {ids[-9]}")
+    assert late.finalize()["n_missing_true"] == 9
+
+
+def test_the_labels_own_file_settles_their_dates_and_numbers(groups, write):
+    held = write('id,y,t,w\n1,0,01/03/2024,"1,200"\n2,0,25/03/2024,"1,200.5"\n', "labels.csv")
+    assert groups({"id": [1], "p": [2]}, labels=held, on="id", time="t", weight="w") == {dt.datetime(2024, 3, 1): 2}
+
+
+def test_labels_with_no_rows_may_lend_columns(refusal, write):
+    held = write("id,y,k\n", "labels.csv")
+    assert "No prediction matches" in refusal({"id": [2, 1], "p": [0, 0]}, labels=held, on="id", by="k")

@@ -1,35 +1,51 @@
 """What a join asks of the predictions and of the labels, and how it prepares their batches."""
 
+import contextlib
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
 
 from streammetrics.errors import InputError, excerpt
-from streammetrics.keys.values import as_text, canonical
+from streammetrics.keys.values import as_text, canonical, is_text
 from streammetrics.options import Reading
 from streammetrics.resources.memory import memory_budget
 from streammetrics.resources.threads import thread_count
 from streammetrics.sources.batch import Batch, Piece
-from streammetrics.sources.conversions import is_a
+from streammetrics.sources.frames import is_in_memory
 from streammetrics.sources.join.keyed import Keyed, Standing, key_names, read_ahead
 from streammetrics.sources.keys import key_column
 from streammetrics.sources.numbers import INFINITE, floats
 from streammetrics.sources.omissions import Omissions
-from streammetrics.sources.request import Request
+from streammetrics.sources.request import Filter, Request
 from streammetrics.sources.rows import Preparation, label_column
 from streammetrics.sources.source import Source, as_paths
+from streammetrics.sources.times import time_column
 
 Reader = Callable[[Request], Iterator[Piece]]
-_THREAD_BYTES = 256 << 20  # of the budget, for each thread that reads, builds or spills
+_THREAD_BYTES = 320 << 20  # of the budget for each thread, whose allocators hold on to much of what it frees
 _MOST_AHEAD = 48 << 20  # bytes that a thread decodes before their turn
 
 
 class LabelError(InputError):
     """The fault lies in the labels, not in the predictions."""
+
+
+class _Watched:
+    """A filter that remembers whether it has let a reader skip rows."""
+
+    def __init__(self, where: Filter) -> None:
+        self.columns, self.keeps, self._where = where.columns, where.keeps, where
+        self.skipped = False
+
+    def may_keep(self, bounds: Mapping[str, Any]) -> bool:
+        if self._where.may_keep(bounds):
+            return True
+        self.skipped = True
+        return False
 
 
 class Sides:
@@ -39,13 +55,23 @@ class Sides:
         self.borrowed: list[str] = []  # columns that the predictions lack; known once their first batch is read
         self.keyless: list[int] = []  # for each batch of labels, how many nothing can match
         self._preparation, self._wanted, self._read_labels = preparation, preparation.request, read_labels
-        self.threads = min(thread_count(reading.threads), max(2, memory_budget() // _THREAD_BYTES))
+        self._time_format = reading.time_format
+        self._where: _Watched | None = None
+        self.threads = min(thread_count(reading.threads), max(1, memory_budget() // _THREAD_BYTES))
         self._ahead = min(_MOST_AHEAD, memory_budget() // (32 * self.threads)) if self.threads > 1 else 0
 
-    def predictions(self, read: Reader) -> Iterator[Keyed]:
+    @property
+    def skipped_predictions(self) -> bool:
+        return self._where is not None and self._where.skipped
+
+    def predictions(self, read: Reader, may_skip: bool) -> Iterator[Keyed]:
+        """A reader judges `where` by the columns that its file has, so the labels' columns never make it skip."""
         keys, wanted = self.own_keys, self._wanted
+        self._where = _Watched(wanted.where) if wanted.where and may_skip else None
         optional = frozenset(wanted.columns) - {*keys, *self._preparation.predictions}
-        request = replace(self._request(keys, wanted.columns), optional=optional)
+        request = replace(
+            self._request(keys, wanted.columns), optional=optional, where=self._where, on_skip=wanted.on_skip
+        )
         batches = read_ahead(read(request), self._prediction_batch, self.threads, self._ahead)
         for number, keyed in enumerate(batches):
             if not number:
@@ -107,8 +133,7 @@ class Sides:
 
     def _label_batch(self, batch: Batch, keyless: list[int]) -> Keyed:
         columns = [_truth(batch, name) for name in self._preparation.labelled]
-        for column in map(batch.frame.get_column, self.borrowed):
-            columns.append(column.cast(pl.String) if isinstance(column.dtype, pl.Categorical) else column)
+        columns += [self._borrowed_column(batch, name) for name in self.borrowed]
         batch = _with_keys(batch, self.label_keys, columns)
         keys = [batch.frame.get_column(name) for name in key_names(len(self.label_keys))]
         if any(key.has_nulls() for key in keys):
@@ -119,9 +144,24 @@ class Sides:
             batch = replace(batch, origin=batch.positions())
         return Keyed.of(batch, len(keys))
 
+    def _borrowed_column(self, labels: Batch, name: str) -> pl.Series:
+        """Text is read here if it can be, since only its own file may show what 1,200 or 01/03/2024 means."""
+        column = labels.frame.get_column(name)
+        if is_text(column.dtype):
+            with contextlib.suppress(InputError):  # it is raised again if it concerns a row that is scored
+                if name in self._wanted.numbers:
+                    return pl.Series(name, floats(labels, name))
+                if name in self._wanted.times:
+                    return time_column(labels, name, self._time_format).alias(name)
+        return column.cast(pl.String) if isinstance(column.dtype, pl.Categorical) else column
+
 
 def _with_keys(batch: Batch, keys: list[str], columns: list[pl.Series]) -> Batch:
-    untyped = {column.name: batch.untyped[column.name] for column in columns if column.name in batch.untyped}
+    untyped = {
+        column.name: batch.untyped[column.name]
+        for column in columns
+        if column.name in batch.untyped and is_text(column.dtype)
+    }
     for name, alias in zip(keys, key_names(len(keys)), strict=True):
         key = key_column(batch, name).alias(alias)
         columns.append(canonical(key) if key.dtype.is_float() else key)  # where NaN is null
@@ -146,7 +186,7 @@ def can_be_read_twice(labels: object) -> bool:
         return labels.tables is None and all(file.size is not None for file in labels.files)
     if (paths := as_paths(labels)) is not None:
         return not any(map(_is_pipe, paths))
-    return isinstance(labels, pl.DataFrame | pa.Table | pa.RecordBatch | dict) or is_a(labels, "pandas", "DataFrame")
+    return is_in_memory(labels)
 
 
 def _is_pipe(path: str) -> bool:
