@@ -1,5 +1,6 @@
 """Times as people and spreadsheets write them, such as 1 Mar 2024 or 3/25/2024 1:05 PM."""
 
+import re
 from collections.abc import Hashable
 from enum import Enum
 
@@ -28,8 +29,8 @@ _CLOCK = (
     r"(?P<hour>\d\d?)(?:[:.](?P<minute>\d\d)(?:[:.](?P<second>\d\d)(?:[.,](?P<fraction>\d{1,6})\d*)?)?)?"
     r"\s?(?:(?P<half>[ap])\.?m\.?)? ?(?P<utc>z|utc|gmt)?(?:(?P<sign>[+-])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?"
 )
-_ANY_DATE = "|".join([_EITHER_WAY, *_FORMS])
-_WHOLE = rf"^{_WEEKDAY}(?P<date>{_ANY_DATE})(?:(?:[t_:]|,? +(?:at )?){_CLOCK})?$"
+_ANY_DATE = re.sub(r"\((?!\?)", "(?:", "|".join([_EITHER_WAY, *_FORMS]))  # with no groups of its own
+_WHOLE = rf"^{_WEEKDAY}(?P<date>{_ANY_DATE})(?:(?:[t_:]|,? +(?:at )?){_CLOCK})?$".replace(r"\d", "[0-9]")
 _REARRANGED = {
     r"^(\d{4})(\d\d)(\d\d)t(\d\d)(\d\d)(\d\d)": "$1-$2-$3 $4:$5:$6",  # ISO 8601's basic format
     r"^[a-z]{3} ([a-z]{3}) +(\d\d?) (\d\d:\d\d:\d\d.*) (\d{4})$": "$2 $1 $4 $3",  # C's ctime
@@ -56,7 +57,8 @@ def has_day_and_month(column: pl.Series) -> bool:
 def shown_order(column: pl.Series) -> Order | None:
     """What the first date with a day past 12 shows."""
     pattern = rf"(?i)^\s*{_WEEKDAY}({_EITHER_WAY})(?:\D|$)"
-    dates = column.cast(pl.String).str.extract(pattern).drop_nulls().unique(maintain_order=True)
+    dates = column.cast(pl.String).unique(maintain_order=True).str.extract(pattern)
+    dates = dates.drop_nulls().unique(maintain_order=True)
     for date, (first, second, year) in zip(dates, dates.str.extract_all(r"\d+").to_list(), strict=True):
         if 1 <= int(first) <= 12 < int(second) <= 31:
             return Order.MONTH_FIRST
@@ -73,6 +75,12 @@ def is_either_way(text: pl.Series) -> pl.Series:
 
 def written_times(text: pl.Series, order: Order | None) -> pl.DataFrame:
     """Each cell's `time`, null if it cannot be read, and whether it is `zoned`, in which case the time is in UTC."""
+    distinct = text.unique()
+    rows = text.replace_strict(distinct, pl.int_range(len(distinct), eager=True))
+    return _distinct_times(distinct, order)[rows]
+
+
+def _distinct_times(text: pl.Series, order: Order | None) -> pl.DataFrame:
     text = text.str.to_lowercase()
     for pattern, replacement in _REARRANGED.items():
         if text.str.contains(pattern).any():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from enum import Enum
 
 import numpy as np
@@ -18,7 +18,9 @@ INFINITE = "is infinite. Correct it, or make it a missing value."
 MISSING = ["", "na", "n/a", "nan", "null", "none", "#n/a", "<na>", "?", ".", "\\n"]  # in lower case
 
 _SPACES = " '\u2019\u00a0\u202f\u2009"  # which, like apostrophes, can only separate thousands
-_AMBIGUOUS = r"^\s*[+-]?[1-9]\d{0,2}[.,]\d{3}\s*$"
+_CURRENCIES = "$€£¥₹"
+_AMBIGUOUS = rf"^[\s{_CURRENCIES}(+−-]*[1-9]\d{{0,2}}[.,]\d{{3}}[\s{_CURRENCIES})-]*$"
+_FULL_WIDTH = {chr(ord(character) + 0xFEE0): character for character in "0123456789.+-"}
 _EVIDENCE_ROWS = 1000
 
 
@@ -55,7 +57,7 @@ def _showing(mark: str, other: str) -> str:
 
 
 def _whole_cell(pattern: str) -> str:
-    return rf"(?m)^\s*[+−-]?(?:{pattern})\s*$"
+    return rf"(?m)^[\s{_CURRENCIES}+−-]*(?:{pattern})[\s{_CURRENCIES}-]*$"
 
 
 _SHOWING = {Mark.POINT: _whole_cell(_showing(".", ",")), Mark.COMMA: _whole_cell(_showing(",", "."))}
@@ -80,17 +82,20 @@ def shown_mark(column: pl.Series) -> Mark | None:
     return None
 
 
-def mark_in_sample(rows: list[list[str]], numbers: list[int], separator: str) -> Mark:
+def mark_in_sample(sample: Iterable[list[str]], numbers: list[int], separator: str) -> Mark:
     """What a file's first rows show: in the number columns, or failing that in the others."""
 
     def shown(patterns: dict[Mark, str], cells: str) -> list[Mark]:
         has_marks = "." in cells or "," in cells
         return [mark for mark, pattern in patterns.items() if has_marks and re.search(pattern, cells)]
 
+    rows = []
+    for row in sample:
+        if marks := shown(_SHOWING, "\n".join(row[i] for i in numbers if i < len(row))):
+            return marks[0]
+        rows.append(row)
     columns = ["\n".join(row[i] for row in rows if i < len(row)) for i in numbers]
     own = "\n".join(columns)
-    if marks := shown(_SHOWING, own):
-        return marks[0]
     # Where commas separate cells, a quoted one in some other column proves little.
     marks = shown(_FRACTIONS, "\n".join(cell for row in rows for cell in row))
     if separator == ",":
@@ -121,19 +126,33 @@ def read_numbers(text: pl.Series, mark: Mark) -> tuple[pl.Series, pl.Series]:
     rows, cells = rows.filter(rows_with_values), cells.filter(rows_with_values)
     if not len(rows):
         return numbers, rows
-    cells = cells.str.strip_chars().str.replace(r"^\[\s*(.*?)\s*\]$", "${1}").str.replace("−", "-")
-    mended = _without_thousands(cells, mark).cast(pl.Float64, strict=False)
-    wrong = rows.filter(mended.is_null() & ~cells.str.to_lowercase().is_in(MISSING))
+    bare = _undecorated(cells, mark)
+    mended = _without_thousands(bare, mark).cast(pl.Float64, strict=False)
+    if not mark.is_sure:  # a price seldom has three decimals
+        doubtful = cells.str.contains(f"[,{_CURRENCIES}]") | (mark == Mark.DOUBTFUL)
+        mended = mended.set(is_ambiguous(bare) & doubtful, None)
+    wrong = rows.filter(mended.is_null() & ~bare.str.to_lowercase().is_in(MISSING))
     return numbers.scatter(rows, mended), wrong
+
+
+def _undecorated(cells: pl.Series, mark: Mark) -> pl.Series:
+    """Without a list's brackets or a currency sign, and with an accountant's (7) and 7- as -7."""
+    element = ".*?" if mark == Mark.COMMA else "[^,]*?"
+    cells = cells.str.strip_chars().str.replace_many({"−": "-", **_FULL_WIDTH})
+    for pattern, plain in (
+        (rf"^\[\s*({element})\s*\]$", "${1}"),
+        (rf"^([(+-]?)[{_CURRENCIES}]\s*(.+)|^(.+?)\s*[{_CURRENCIES}]$", "${1}${2}${3}"),
+        (r"^\((\d.*)\)$|^(\d.*)-$", "-${1}${2}"),
+    ):
+        if cells.str.contains(pattern).any():
+            cells = cells.str.replace(pattern, plain)
+    return cells
 
 
 def _without_thousands(cells: pl.Series, mark: Mark) -> pl.Series:
     point, other = (",", ".") if mark == Mark.COMMA else (".", ",")
     grouped = cells.str.contains(rf"^[+-]?(?:{_thousands(other + _SPACES)})(?:[{point}]\d*)?$")
     plain = cells.str.replace_all(f"[{other}{_SPACES}]", "").zip_with(grouped, cells.str.replace(f"[{other}]", "!"))
-    if not mark.is_sure:
-        refused = is_ambiguous(cells) & (cells.str.contains(",") | (mark == Mark.DOUBTFUL))
-        plain = plain.set(refused, "!")
     return plain.str.replace(",", ".", literal=True)
 
 

@@ -29,6 +29,10 @@ _DEFAULT_FIELDS = (
     ("UWV", "uwaA", "%u", "1"),
     ("HIkl", "M", "%M", "00"),
 )
+_A_NUMBER = (
+    "is a number. Say with `time_format` whether it is epoch_s, epoch_ms or a pattern such as %Y%m%d. "
+    "If it is a spreadsheet's serial number, format the column as dates there."
+)
 _FIRST_SECOND, _LAST_SECOND = -62_135_510_400, 253_402_300_800  # years 1 to 9999
 _NO_BUCKET = np.iinfo(np.int64).min
 _PAGE = 4096  # slots by which a table of buckets is rounded out, so that batches share it
@@ -50,11 +54,7 @@ def time_column(batch: Batch, name: str, time_format: str | None) -> pl.Series:
             raise batch.fault(wrong[0], name, f"is out of range for `time_format` {time_format}.")
         return micros.cast(pl.Int64).cast(pl.Datetime("us", "UTC"))
     if column.dtype.is_numeric() and not time_format:
-        raise batch.fault(
-            column.is_not_null().arg_max() or 0,
-            name,
-            "is a number. Say with `time_format` whether it is epoch_s, epoch_ms or a pattern such as %Y%m%d.",
-        )
+        raise batch.fault(column.is_not_null().arg_max() or 0, name, _A_NUMBER)
     if not (column.dtype.is_numeric() or is_text(column.dtype)):
         raise InputError(f"{batch.place(0)}: column {name!r} is {column.dtype}, not a time.", batch.place(0))
     # With a gap in it, pandas holds 20240201 as a float.
@@ -121,8 +121,10 @@ def _written(batch: Batch, text: pl.Series, order: Order | None) -> pl.Series:
             "is ambiguous, and no date in its file shows which number is the day. "
             "Give the pattern with `time_format`, such as '%d/%m/%Y' or '%m/%d/%y %H:%M'."
         )
+    elif cell.cast(pl.Float64, strict=False).count():
+        problem = _A_NUMBER
     else:
-        problem = "is not a time. If it is one, give its pattern with `time_format`, such as '%Y%m%d %H' or epoch_s."
+        problem = "is not a time. If it is one, give its pattern with `time_format`, such as '%Y%m%d %H'."
     raise batch.fault(wrong[0], text.name, problem)
 
 
@@ -144,9 +146,11 @@ def _by_pattern(text: pl.Series, time_format: str) -> pl.Series:
 
 def _parse_iso(text: pl.Series) -> pl.Series | None:
     """Arrow parses ISO 8601 six times faster than Polars, and never guesses."""
-    zone = "UTC" if re.search(_OFFSET, str(text.first(ignore_nulls=True))) else None
+    first = text.first(ignore_nulls=True)
+    kind = pa.timestamp("us", "UTC" if re.search(_OFFSET, str(first)) else None)
     try:
-        return pl.Series(text.name, text.to_arrow().cast(pa.timestamp("us", zone)))
+        pa.scalar(first, pa.string()).cast(kind)  # Arrow is slow to fail on every row
+        return pl.Series(text.name, text.to_arrow().cast(kind))
     except pa.ArrowInvalid:
         return None
 

@@ -15,6 +15,11 @@ import pytest
         ("1.200.300", 1_200_300),
         ("12,00,300.5", 1_200_300.5),
         ("1.200", 1.2),
+        ("$1,200.50", 1200.5),
+        ("1.200,50 €", 1200.5),
+        ("($7.25)", -7.25),
+        ("7,25-", -7.25),
+        ("\uff11\uff12\uff0e\uff15", 12.5),
         ("0,125", 0.125),
     ],
 )
@@ -23,7 +28,7 @@ def test_a_number_that_explains_itself_is_read(score, write, cell, value):
         assert score(source)["bias"] == value
 
 
-@pytest.mark.parametrize("cell", ["1,200", "1,2,3", "12 34", "1.2.3", "1,20.5", "1.200,5,5"])
+@pytest.mark.parametrize("cell", ["1,200", "1.200 €", "(1,200)", "[1,200]", "10²", "5%", "1,2,3", "12 34", "1.2.3", "1,20.5", "1.200,5,5"])
 def test_others_are_refused(refusal, write, cell):
     assert f"row 2, column 'p': '{cell}' is not a number" in refusal(write(f"y;p\n0;{cell}\n"))
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streammetrics.errors import Place
-from streammetrics.kernels.compiling import OutBytes, OutInts2, inner
+from streammetrics.kernels.compiling import OutBytes, OutInts, inner
 from streammetrics.kernels.intrinsics import word_at
 from streammetrics.sources.text.blocks import not_utf8
 
@@ -20,17 +20,16 @@ _SHORT = 12  # bytes that a view holds itself
 
 
 @inner
-def point_at(data: OutBytes, first: int, size: int, views: OutInts2, valid: OutInts2, column: int, row: int) -> None:
+def point_at(data: OutBytes, first: int, size: int, views: OutInts, row: int) -> None:
     prefix = word_at(data, first) & ((1 << 8 * min(size, 4)) - 1)
     half_shift = 4 * min(max(size - 4, 0), 8)  # a shift by all 64 bits is undefined
     rest = word_at(data, first + 4) & ~(-1 << half_shift << half_shift)
-    views[np.uint64(column), np.uint64(2 * row)] = size | prefix << 32
-    views[np.uint64(column), np.uint64(2 * row + 1)] = rest if size <= _SHORT else first << 32
-    valid[np.uint64(column), np.uint64(row >> 6)] |= 1 << (row & 63)
+    views[np.uint64(2 * row)] = size | prefix << 32
+    views[np.uint64(2 * row + 1)] = rest if size <= _SHORT else first << 32
 
 
 class Cells:
-    """Room for a kernel's pointers. A cell that is not pointed at is null."""
+    """Room for a kernel's pointers. A cell is null unless its bit in `valid` is set."""
 
     def __init__(self, data: NDArray[np.uint8], columns: int, rows: int) -> None:
         self.views = np.zeros((columns, 2 * rows), np.int64)

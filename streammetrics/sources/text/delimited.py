@@ -55,9 +55,9 @@ class _Parser:
     def parse(self, rows: Rows) -> Batch:
         dialect, converter, cut = self._dialect, self._converter, rows.cut
         cells = Cells(cut.data, len(self._wanted), len(cut.verdicts))
-        wanted, words = np.array(self._wanted, np.int64), np.empty(dialect.width, np.int64)
+        wanted = np.array(self._wanted, np.int64)
         layout = ord(dialect.separator), dialect.width, dialect.filled, dialect.aligned
-        point_at_cells(cut.data, cut.ends, cut.row_ends, *layout, wanted, words, cut.verdicts, cells.views, cells.valid)
+        point_at_cells(cut.data, cut.ends, cut.row_ends, *layout, wanted, cut.verdicts, cells.views, cells.valid)
 
         def place(row: int) -> Place:
             return describe(converter.places, rows.position + row)

@@ -50,10 +50,9 @@ def read_dialect(text: Text, request: Request, reading: Reading) -> Dialect | No
         raise
 
     separator, names, body = header.separator, header.names, lines[header.end :]
-    rows = list(split_rows(body, separator))
     numbers = [i for name, i in columns.items() if name in request.numbers]
-    first = rows[0] if rows else []
-    if len(first) == len(names) + 1 and _has_row_names(lines, header, rows, numbers, place):
+    first = next(split_rows(body, separator), [])
+    if len(first) == len(names) + 1 and _has_row_names(lines, header, numbers, place):
         names, numbers = ["", *names], [i + 1 for i in numbers]
         columns = {name: i + 1 for name, i in columns.items()}
     named = max((i + 1 for i, name in enumerate(names) if name), default=0)
@@ -67,7 +66,7 @@ def read_dialect(text: Text, request: Request, reading: Reading) -> Dialect | No
         width=width,
         filled=named if width > len(names) else width,
         columns=columns,
-        mark=Mark.named(reading.decimal_comma) or mark_in_sample(rows, numbers, separator),
+        mark=Mark.named(reading.decimal_comma) or mark_in_sample(split_rows(body, separator), numbers, separator),
         header_bytes=sum(map(len, raw[: header.end])),
         header_rows=header.end,
     )
@@ -80,11 +79,12 @@ def _note_preamble(lines: list[str], declares_separator: bool, request: Request,
         request.omissions.add(len(preamble), "line", why, Place(place, preamble[0] + 1))
 
 
-def _has_row_names(lines: list[str], header: Header, rows: list[list[str]], numbers: list[int], place: str) -> bool:
+def _has_row_names(lines: list[str], header: Header, numbers: list[int], place: str) -> bool:
     """Whether the rows' extra cell is a first one that the header leaves out, as R's write.table does.
 
     It might instead be a trailing separator, or half of a number with a comma, so there must be a sign.
     """
+    rows = list(split_rows(lines[header.end :], header.separator))
     full = [cells for cells in rows if len(cells) == len(header.names) + 1]
     labels = [cells[0].strip() for cells in full]
     if 2 * len(full) <= len(rows) or len(set(labels)) < len(labels) or "" in labels:

@@ -2,53 +2,78 @@
 
 import numpy as np
 
-from streammetrics.kernels.compiling import Ints, OutBytes, OutInts, OutInts2, SmallInts, inner, kernel
-from streammetrics.kernels.intrinsics import matches
+from streammetrics.kernels.compiling import Ints, OutBytes, OutInts, OutInts2, OutSmallInts, SmallInts, inner, kernel
+from streammetrics.kernels.intrinsics import matches, trailing_zeros
 from streammetrics.sources.text.cells import point_at
-from streammetrics.sources.text.shape import BACKSLASH, BLANK, GOOD, QUOTE, RAGGED, SPACE, bits_below
+from streammetrics.sources.text.shape import BACKSLASH, BLANK, CR, GOOD, QUOTE, RAGGED, SPACE
 
 
 @kernel
 def point_at_cells(
     data: OutBytes,
-    ends: SmallInts,
+    ends: OutSmallInts,
     row_ends: SmallInts,
     separator: int,
     width: int,
     filled: int,
     aligned: bool,
     wanted: Ints,
-    words: OutInts,
     verdicts: OutBytes,
     views: OutInts2,
     valid: OutInts2,
 ) -> None:
     """Judges each row, which must have `width` cells, and nothing in those after the first `filled`.
 
-    If the text is `aligned`, a run of separators is one. `words` is room for `width` numbers.
+    If the text is `aligned`, a run of separators is one.
     """
     for row in range(len(verdicts)):
-        before, last = int(row_ends[np.uint64(row)]), int(row_ends[np.uint64(row + 1)])
-        if verdicts[row] != GOOD:
+        before, last = row_ends[np.uint64(row)], row_ends[np.uint64(row + 1)]
+        start, count = ends[np.uint64(before)] + 1, last - before
+        stop = ends[np.uint64(last)]
+        if verdicts[np.uint64(row)] != GOOD:
             continue
-        stop = int(ends[np.uint64(last)])
-        if _is_blank(data, ends[np.uint64(before)] + 1, stop, separator):
+        if _is_blank(data, start, stop, separator):
             verdicts[row] = BLANK
             continue
-        squeezed = aligned or (separator == SPACE and last - before != width)
-        count = _find_words(data, ends, before, last, words) if squeezed else last - before
+        if aligned or (separator == SPACE and count != width):
+            count = _squeeze(data, ends, before, last)
         if count != width or (filled < width and not _is_blank(data, ends[before + filled] + 1, stop, separator)):
             verdicts[row] = RAGGED
-            continue
-        for column in range(len(wanted)):
-            cell = words[wanted[column]] if squeezed else before + wanted[column]
-            first, end = _trimmed(data, ends[np.uint64(cell)] + 1, int(ends[np.uint64(cell + 1)]))
-            if data[np.uint64(first)] == QUOTE and end - first > 1 and data[np.uint64(end - 1)] == QUOTE:
-                first, end = _trimmed(data, first + 1, end - 1)
-                if end - first > 64 or matches(data, first, QUOTE) & bits_below(end - first):
-                    end = _unescape(data, first, end)
-            if end > first:
-                point_at(data, first, end - first, views, valid, column, row)
+    for column in range(len(wanted)):
+        _point_at_column(data, ends, row_ends, wanted[column], verdicts, views[column], valid[column])
+
+
+@inner
+def _point_at_column(
+    data: OutBytes, ends: OutSmallInts, row_ends: SmallInts, index: int, verdicts: OutBytes, views: OutInts, valid: OutInts
+) -> None:
+    for word in range(len(valid)):
+        valid[word] = -1
+    for row in range(len(verdicts)):
+        first = end = 0
+        if verdicts[np.uint64(row)] == GOOD:
+            cell = row_ends[np.uint64(row)] + index
+            first, end = ends[np.uint64(cell)] + 1, ends[np.uint64(cell + 1)]
+            if end > first and data[np.uint64(end - 1)] == CR:
+                end -= 1
+            if end > first and (data[np.uint64(first)] <= QUOTE or data[np.uint64(end - 1)] <= SPACE):
+                first, end = _contents(data, first, end)
+        if end > first:
+            point_at(data, first, end - first, views, row)
+        else:
+            valid[np.uint64(row >> 6)] &= ~(1 << (row & 63))
+
+
+@inner
+def _contents(data: OutBytes, first: int, end: int) -> tuple[int, int]:
+    """A cell without the spaces and quotes around it."""
+    if data[np.uint64(first)] != QUOTE or data[np.uint64(end - 1)] != QUOTE:
+        first, end = _trimmed(data, first, end)
+    if end - first > 1 and data[np.uint64(first)] == QUOTE and data[np.uint64(end - 1)] == QUOTE:
+        first, end = _trimmed(data, first + 1, end - 1)
+        if trailing_zeros(matches(data, first, QUOTE)) < end - first:
+            end = _unescape(data, first, end)
+    return first, end
 
 
 @inner
@@ -77,15 +102,15 @@ def _is_space(byte: int) -> bool:
 
 
 @inner
-def _find_words(data: OutBytes, ends: SmallInts, before: int, last: int, words: OutInts) -> int:
-    """Lists the cells that are not empty, and counts them."""
-    count = 0
-    for cell in range(before, last):
-        first, size = ends[cell] + 1, ends[cell + 1] - ends[cell] - 1
-        if size > 1 or (size == 1 and data[first] > SPACE):
-            if count < len(words):
-                words[count] = cell
+def _squeeze(data: OutBytes, ends: OutSmallInts, before: int, last: int) -> int:
+    """Joins each empty cell of a row to the next, and counts those that are left."""
+    count, first = 0, ends[before] + 1
+    for cell in range(before + 1, last + 1):
+        end = ends[cell]
+        if end - first > 1 or (end > first and data[first] > SPACE):
             count += 1
+            ends[before + count] = end
+        first = end + 1
     return count
 
 

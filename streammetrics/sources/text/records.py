@@ -192,7 +192,8 @@ def point_at_values(
                     if end == _NONE:
                         break
             if column != _NONE:
-                point_at(data, first, end - first, views, valid, column, row)
+                point_at(data, first, end - first, views[np.uint64(column)], row)
+                valid[np.uint64(column), np.uint64(row >> 6)] |= 1 << (row & 63)
         if depth == 0 and data[np.uint64(_after_spaces(data, at))] in (LF, CR):
             verdicts[row] = GOOD
 
