@@ -28,7 +28,9 @@ def test_a_number_that_explains_itself_is_read(score, write, cell, value):
         assert score(source)["bias"] == value
 
 
-@pytest.mark.parametrize("cell", ["1,200", "1.200 €", "(1,200)", "[1,200]", "10²", "5%", "1,2,3", "12 34", "1.2.3", "1,20.5", "1.200,5,5"])
+@pytest.mark.parametrize(
+    "cell", ["1,200", "1.200 €", "(1,200)", "[1,200]", "10²", "5%", "1,2,3", "12 34", "1.2.3", "1,20.5", "1.200,5,5"]
+)
 def test_others_are_refused(refusal, write, cell):
     assert f"row 2, column 'p': '{cell}' is not a number" in refusal(write(f"y;p\n0;{cell}\n"))
 

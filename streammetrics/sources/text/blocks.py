@@ -42,7 +42,7 @@ class Text:
     """An open file as UTF-8: its head, and then its blocks."""
 
     def __init__(self, file: File, stream: Any, encoding: str) -> None:
-        self.file, self._stream, self._encoding = file, stream, encoding
+        self.file, self._stream, self.encoding = file, stream, encoding
         self._seekable = file.size is not None and not file.compression and encoding == "utf-8"
         self._head, self._ended = b"", False
         self._read_on(HEAD)
@@ -67,7 +67,7 @@ class Text:
 
     def blocks(self, skip: int) -> Iterator[Load]:
         """What follows the first `skip` bytes of the head, or the file's `start` if that is later."""
-        start = max(self.bom + skip, _as_utf8(self.file, self.file.start, self._encoding))
+        start = max(self.bom + skip, _as_utf8(self.file, self.file.start, self.encoding))
         if self._ended:
             yield functools.partial(Block.of, self._head[start:], True)
         elif self._seekable:

@@ -14,17 +14,25 @@ from numpy.typing import NDArray
 from streammetrics.errors import Place
 from streammetrics.kernels.compiling import OutBytes, OutInts, inner
 from streammetrics.kernels.intrinsics import word_at
-from streammetrics.sources.text.blocks import not_utf8
+from streammetrics.sources.text.blocks import PADDING, not_utf8
 
 _SHORT = 12  # bytes that a view holds itself
 
 
+def _masks(text_bytes: list[range]) -> NDArray[np.int64]:
+    return np.array([[255 * (i in kept) for i in range(8)] for kept in text_bytes], np.uint8).view(np.int64).ravel()
+
+
+# By a cell's size, which bytes of its view's two words hold text.
+_PREFIX_MASKS = _masks([range(4, 4 + size) for size in range(_SHORT + 2)])
+_REST_MASKS = _masks([range(size - 4) for size in range(_SHORT + 2)])
+
+
 @inner
 def point_at(data: OutBytes, first: int, size: int, views: OutInts, row: int) -> None:
-    prefix = word_at(data, first) & ((1 << 8 * min(size, 4)) - 1)
-    half_shift = 4 * min(max(size - 4, 0), 8)  # a shift by all 64 bits is undefined
-    rest = word_at(data, first + 4) & ~(-1 << half_shift << half_shift)
-    views[np.uint64(2 * row)] = size | prefix << 32
+    kind = np.uint64(min(size, _SHORT + 1))
+    views[np.uint64(2 * row)] = size | (word_at(data, first) << 32 & _PREFIX_MASKS[kind])
+    rest = word_at(data, first + 4) & _REST_MASKS[kind]
     views[np.uint64(2 * row + 1)] = rest if size <= _SHORT else first << 32
 
 
@@ -40,10 +48,12 @@ class Cells:
         """Good only for a cast to numbers: its bytes are unchecked, and it keeps the whole block in memory."""
         return pl.Series(name, self._array(column, self._data))
 
-    def text(self, column: int, name: str, place: Callable[[int], Place]) -> tuple[pl.Series, bool]:
-        """The column, and whether it is all ASCII."""
+    def text(self, column: int, name: str, place: Callable[[int], Place], fleeting: bool) -> tuple[pl.Series, bool]:
+        """The column, and whether it is all ASCII. Unless it is `fleeting`, it has no need of the block."""
         words = self.views[column]
-        if words.view(np.int32)[::4].max(initial=0) <= _SHORT:
+        if fleeting:
+            array, content = self._array(column, self._data), self._data[:-PADDING]
+        elif words.view(np.int32)[::4].max(initial=0) <= _SHORT:
             array, content = self._array(column, self._data[:0]), words.view(np.uint8)
         else:
             array = self._array(column, self._data).cast(pa.string())

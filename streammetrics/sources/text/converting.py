@@ -49,6 +49,10 @@ class Converter:
         assert error.place
         self._count(rows, error.place)
 
+    def is_fleeting(self, name: str) -> bool:
+        """Whether this text is done with once its batch is scored, unlike a key or what waits in a join."""
+        return name in self._request.times and not self._reading.joins
+
     def plain_numbers(self, cells: Cells, column: int, name: str) -> pl.Series | None:
         """A column of numbers, if one cast can read them all."""
         if name not in self._request.numbers:
@@ -77,11 +81,21 @@ class Converter:
         for name in self._request.times.intersection(batch.frame.columns) if skipping else ():
             batch = self._without(batch, unreadable_times(batch, name, self._reading.time_format))
 
-        untyped = [column.name for column in batch.frame if column.dtype == pl.String]
-        if mark != Mark.UNSEEN:
-            names = batch.frame.columns if self._is_pipe else untyped
-            self.places.answers.update({(self._number, mark_question(name)): mark for name in names})
-        return replace(batch, untyped=dict.fromkeys(untyped, mark == Mark.COMMA))
+        return self._with_mark(batch, [self._number])
+
+    def batch_of_files(self, columns: list[pl.Series], positions: NDArray[np.int64], files: list[int]) -> Batch | None:
+        """For several files whose first lines show the same mark. None if a number needs its own file's evidence."""
+        if any(column.name in self._request.numbers and column.dtype == pl.String for column in columns):
+            return None
+        return self._with_mark(Batch(frame_of(columns, len(positions)), self.places, positions), files)
+
+    def _with_mark(self, batch: Batch, files: list[int]) -> Batch:
+        """Passes on what is known of the mark to whatever later reads the text columns."""
+        untyped = [name for name, kind in batch.frame.schema.items() if kind == pl.String]
+        if self._mark != Mark.UNSEEN:
+            names = batch.frame.columns if self._is_pipe else set(untyped) - self._request.keys - self._request.times
+            self.places.answers.update({(file, mark_question(name)): self._mark for file in files for name in names})
+        return replace(batch, untyped=dict.fromkeys(untyped, self._mark == Mark.COMMA))
 
     def _without(self, batch: Batch, rows: pl.Series) -> Batch:
         if not len(rows):

@@ -1,6 +1,9 @@
 """CSV and its relatives."""
 
-from collections.abc import Iterator, Sequence
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import polars as pl
@@ -13,7 +16,7 @@ from streammetrics.sources.files import File
 from streammetrics.sources.places import Places
 from streammetrics.sources.request import Request
 from streammetrics.sources.text import blocks
-from streammetrics.sources.text.blocks import Text
+from streammetrics.sources.text.blocks import Block, Text, open_text
 from streammetrics.sources.text.cells import Cells
 from streammetrics.sources.text.converting import Converter
 from streammetrics.sources.text.dialect import Dialect, read_dialect
@@ -22,7 +25,7 @@ from streammetrics.sources.text.pieces import row_pieces, text_pieces
 from streammetrics.sources.text.pointing import point_at_cells
 from streammetrics.sources.text.relay import Cut, Rows
 from streammetrics.sources.text.shape import ANY_WIDTH, BLANK, GOOD, UNBALANCED, UNCLOSED, cut_cells
-from streammetrics.sources.text.totals import Totals
+from streammetrics.sources.text.totals import Totals, total_label
 
 
 def read_delimited(
@@ -30,56 +33,109 @@ def read_delimited(
 ) -> Iterator[Piece]:
     known = Places.of(places)
 
-    def read_file(number: int, text: Text) -> Iterator[Piece]:
-        dialect = read_dialect(text, request, reading)
-        if dialect is None:
-            return iter(())
-        converter = Converter(number, text.file, known, request, reading, dialect.mark)
-        parser = _Parser(dialect, converter, Totals((number << ROW_BITS) + dialect.header_rows + 1))
-        return converter.in_turn(row_pieces(number, text, parser, known, reading.encoding))
+    def read(group: list[tuple[int, File]]) -> Iterator[Piece]:
+        alike: list[_Parser] = []  # files that are wholly in memory
+        for number, file in group:
+            with open_text(file, reading.encoding) as text:
+                if (dialect := read_dialect(text, request, reading)) is None:
+                    continue
+                parser = _Parser(number, text, dialect, Converter(number, file, known, request, reading, dialect.mark))
+                can_wait = len(group) > 1 and text.head()[1] and not file.start and reading.bad_rows != "skip"
+                if alike and not (can_wait and dialect == alike[0].dialect):
+                    yield from _together(alike)
+                    alike = []
+                if not can_wait:
+                    yield from parser.pieces()
+                elif len(text.head()[0]) > dialect.header_bytes:
+                    alike.append(parser)
+        if alike:
+            yield from _together(alike)
 
-    return text_pieces(files, reading.encoding, read_file)
+    return text_pieces(files, read)
+
+
+def _together(parsers: list[_Parser]) -> Iterator[Piece]:
+    """Small files of one dialect are parsed as one text, unless something in them needs a closer look."""
+    if batch := parsers[0].parse_all(parsers):
+        yield [batch]
+    else:
+        for parser in parsers:
+            yield from parser.pieces()
 
 
 class _Parser:
-    def __init__(self, dialect: Dialect, converter: Converter, totals: Totals) -> None:
-        self.header_bytes, self.header_rows = dialect.header_bytes, dialect.header_rows
-        self._dialect, self._converter, self._totals = dialect, converter, totals
-        self._wanted = sorted(set(dialect.columns.values()))
+    def __init__(self, number: int, text: Text, dialect: Dialect, converter: Converter) -> None:
+        self.dialect, self.header_bytes, self.header_rows = dialect, dialect.header_bytes, dialect.header_rows
+        self._number, self._text, self._converter = number, text, converter
+        self._first_position = (number << ROW_BITS) + dialect.header_rows + 1
+        self._totals = Totals(self._first_position)
+
+    def pieces(self) -> Iterator[Piece]:
+        return self._converter.in_turn(row_pieces(self._number, self._text, self, self._converter.places))
 
     def cut(self, data: NDArray[np.uint8], start: int, stop: int, final: bool) -> Cut:
-        dialect = self._dialect
+        dialect = self.dialect
         width = ANY_WIDTH if dialect.separator == " " else dialect.width
         return cut_cells(data, start, stop, final, ord(dialect.separator), width)
 
     def parse(self, rows: Rows) -> Batch:
-        dialect, converter, cut = self._dialect, self._converter, rows.cut
-        cells = Cells(cut.data, len(self._wanted), len(cut.verdicts))
-        wanted = np.array(self._wanted, np.int64)
-        layout = ord(dialect.separator), dialect.width, dialect.filled, dialect.aligned
-        point_at_cells(cut.data, cut.ends, cut.row_ends, *layout, wanted, cut.verdicts, cells.views, cells.valid)
-
         def place(row: int) -> Place:
-            return describe(converter.places, rows.position + row)
+            return describe(self._converter.places, rows.position + row)
 
-        irregular = cut.verdicts.any()
-        if irregular and len(faulty := np.flatnonzero(cut.verdicts > BLANK)):
-            first = int(faulty[0])
-            converter.refuse_or_count(self._fault(cut, first, place(first)), len(faulty))
-        columns = []
-        for name, cell in dialect.columns.items():
-            column = converter.plain_numbers(cells, self._wanted.index(cell), name)
-            if column is None:
-                column, is_ascii = cells.text(self._wanted.index(cell), name, place)
-                column = column if is_ascii else _trimmed(column)
-            columns.append(column)
-        batch = converter.batch(columns, rows.position, len(cut.verdicts), cut.verdicts == GOOD if irregular else None)
+        cut, keep = rows.cut, None
+        cells = self._cells(cut)
+        if cut.verdicts.any():
+            keep = cut.verdicts == GOOD
+            if len(faulty := np.flatnonzero(cut.verdicts > BLANK).tolist()):
+                self._converter.refuse_or_count(self._fault(cut, faulty[0], place(faulty[0])), len(faulty))
+        batch = self._converter.batch(self._columns(cells, place), rows.position, len(cut.verdicts), keep)
         last_line = cut.line(batch.position(batch.frame.height - 1) - rows.position) if batch.frame.height else b""
-        self._totals.add(rows, batch, last_line.decode(errors="replace").split(dialect.separator))
+        self._totals.add(rows, batch, total_label(last_line, self.dialect.separator))
         return batch
 
+    def parse_all(self, parsers: list[_Parser]) -> Batch | None:
+        """The rows of these files, or None unless each is as plain as can be."""
+        bodies = [parser._text.head()[0][self.header_bytes :].rstrip(b"\r\n") + b"\n" for parser in parsers]
+        if any(total_label(body[body.rfind(b"\n", 0, -1) + 1 :], self.dialect.separator) for body in bodies):
+            return None
+        block = Block.of(b"".join(bodies), final=True)
+        cut = self.cut(block.data, 0, block.stop, True)
+        cells = self._cells(cut)
+        row_starts = cut.ends[cut.row_ends[: len(cut.verdicts) + 1]] + 1
+        file_starts = np.cumsum([0, *map(len, bodies)])
+        first_rows = np.searchsorted(row_starts, file_starts)
+        if cut.verdicts.any() or (row_starts[first_rows] != file_starts).any():  # a quote may run into the next file
+            return None
+        shifts = np.array([parser._first_position for parser in parsers]) - first_rows[:-1]
+        positions = np.arange(len(cut.verdicts)) + np.repeat(shifts, np.diff(first_rows))
+        columns = self._columns(cells, lambda row: describe(self._converter.places, int(positions[row])))
+        return self._converter.batch_of_files(columns, positions, [parser._number for parser in parsers])
+
+    @functools.cached_property
+    def _wanted(self) -> list[int]:
+        return sorted(set(self.dialect.columns.values()))
+
+    def _cells(self, cut: Cut) -> Cells:
+        """Also gives the verdict on each row."""
+        dialect, wanted = self.dialect, np.array(self._wanted, np.int64)
+        cells = Cells(cut.data, len(wanted), len(cut.verdicts))
+        layout = ord(dialect.separator), dialect.width, dialect.filled, dialect.aligned
+        point_at_cells(cut.data, cut.ends, cut.row_ends, *layout, wanted, cut.verdicts, cells.views, cells.valid)
+        return cells
+
+    def _columns(self, cells: Cells, place: Callable[[int], Place]) -> list[pl.Series]:
+        columns = []
+        for name, cell in self.dialect.columns.items():
+            index = self._wanted.index(cell)
+            column = self._converter.plain_numbers(cells, index, name)
+            if column is None:
+                column, is_ascii = cells.text(index, name, place, self._converter.is_fleeting(name))
+                column = column if is_ascii else _trimmed(column)
+            columns.append(column)
+        return columns
+
     def _fault(self, cut: Cut, row: int, place: Place) -> InputError:
-        dialect = self._dialect
+        dialect = self.dialect
         if cut.verdicts[row] == UNCLOSED:
             limit = blocks.LONGEST_ROW >> 20
             return InputError(

@@ -35,8 +35,7 @@ def read_json(
         for _, file in files:
             if file.size is not None:
                 with open_text(replace(file, start=0), reading.encoding) as text:
-                    loaded = (load() for load in text.blocks(0))
-                    for block in loaded:
+                    for block in (load() for load in text.blocks(0)):
                         if path := _mentioned(block.data[: block.stop].tobytes(), name):
                             return path
         return None
@@ -44,7 +43,8 @@ def read_json(
     def read_file(number: int, text: Text) -> Iterator[Piece]:
         lines = text.first_lines(_HEAD_LINES)
         blank = len(lines) == _HEAD_LINES and not b"".join(lines).strip()
-        if reading.input_format != "jsonl" and not blank and is_document(lines, request):
+        has_lines = blank or reading.input_format == "jsonl" or text.file.start
+        if not has_lines and is_document(lines, request):
             return as_pieces(_document(number, text, known, request, reading))
         records = [record for line in lines if (record := parse_record(line)) is not None]
         if not records and not blank and (reading.bad_rows != "skip" or len(lines) < _HEAD_LINES):
@@ -55,9 +55,14 @@ def read_json(
         fields = _resolve(paths, request, text.file.place)
         converter = Converter(number, text.file, known, request, reading, _mark(records, fields, request, reading))
         parser = LinesParser(fields, paths.values(), request.numbers, converter)
-        return converter.in_turn(row_pieces(number, text, parser, known, reading.encoding))
+        return converter.in_turn(row_pieces(number, text, parser, known))
 
-    return text_pieces(files, reading.encoding, read_file)
+    def read(group: list[tuple[int, File]]) -> Iterator[Piece]:
+        for number, file in group:
+            with open_text(file, reading.encoding) as text:
+                yield from read_file(number, text)
+
+    return text_pieces(files, read)
 
 
 def _document(number: int, text: Text, places: Places, request: Request, reading: Reading) -> Iterator[Batch]:
@@ -102,10 +107,12 @@ def _look_further(
 
 def _mentioned(text: bytes, name: str) -> Path | None:
     """The path to a column, if a line of this text has it. A search for its last key spares parsing the rest."""
-    plain_end = re.split(r"[^\w ]", name.strip(), flags=re.ASCII)[-1]  # anything else might be escaped
-    key, lowered, at = f'{plain_end.lower()}"'.encode(), text.lower(), 0
+    last_key = name.strip().rsplit(".")[-1].lower()
+    plain_end = re.split(r"[^\w ]", last_key, flags=re.ASCII)[-1]  # anything else might be escaped
+    whole_word = rf"(?<!\w{plain_end})" if plain_end == last_key else ""
+    key, lowered, at = re.compile(rf'{plain_end}{whole_word}\s*"\s*:'.encode()), text.lower(), 0
     for _ in range(_MOST_MENTIONS):
-        mention = re.compile(re.escape(key) + rb"\s*:").search(lowered, at)
+        mention = key.search(lowered, at)
         if mention is None:
             break
         start = max(text.rfind(end, at, mention.start()) for end in (b"\n", b"\r")) + 1

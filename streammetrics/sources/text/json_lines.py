@@ -48,9 +48,9 @@ class LinesParser:
             index = self._columns[path]
             column = None if records else self._converter.plain_numbers(cells, index, name)
             if column is None:
-                column = cells.text(index, name, place)[0]
+                column = cells.text(index, name, place, self._converter.is_fleeting(name))[0]
                 if escaped[index]:
-                    column = _unescaped(column, cut, place)
+                    column = self._unescaped(column, cut, place)
             if records:
                 values = [cell_at(record, path) for record in records.values()]
                 column = column.scatter(odd_rows, text_column(name, values, lambda i: place(odd_rows[i])))
@@ -71,6 +71,24 @@ class LinesParser:
                 cut.verdicts[row] = BLANK
         return records
 
+    def _unescaped(self, column: pl.Series, cut: Cut, place: Callable[[int], Place]) -> pl.Series:
+        """Each distinct string with a backslash is decoded once."""
+        rows = column.str.contains("\\", literal=True).arg_true()
+        written = column.gather(rows)
+        distinct = written.unique(maintain_order=True)
+        decoded: list[str | None] = []
+        for text in distinct:
+            try:
+                decoded.append(json.loads(f'"{text}"', strict=False))
+            except ValueError:
+                decoded.append(None)
+                for row in rows.filter(written == text):
+                    if cut.verdicts[row] == GOOD:
+                        self._converter.refuse_or_count(not_a_record(cut.line(row), place(row)))
+                        cut.verdicts[row] = LEFT_TO_PYTHON
+        values = text_column(column.name, decoded, lambda i: place(rows.filter(written == distinct[i])[0]))
+        return column.scatter(rows, written.replace_strict(distinct, values))
+
 
 def not_a_record(line: bytes, place: Place) -> InputError:
     return InputError(
@@ -78,25 +96,3 @@ def not_a_record(line: bytes, place: Place) -> InputError:
         "JSON Lines has one object on each line. `bad_rows` can skip other lines.",
         place,
     )
-
-
-def _unescaped(column: pl.Series, cut: Cut, place: Callable[[int], Place]) -> pl.Series:
-    """Each distinct string with a backslash is decoded once."""
-    rows = column.str.contains("\\", literal=True).arg_true()
-    written = column.gather(rows)
-    distinct = written.unique(maintain_order=True)
-
-    def row_of(i: int) -> int:
-        return int(rows[(written == distinct[i]).arg_max() or 0])
-
-    decoded: list[str | None] = []
-    for text in distinct:
-        try:
-            decoded.append(json.loads(f'"{text}"', strict=False))
-        except ValueError:
-            row = row_of(len(decoded))
-            if cut.verdicts[row] == GOOD:
-                raise not_a_record(cut.line(row), place(row)) from None
-            decoded.append(None)
-    values = text_column(column.name, decoded, lambda i: place(row_of(i)))
-    return column.scatter(rows, written.replace_strict(distinct, values))

@@ -1,6 +1,7 @@
 """Text files as pieces: a block of a large file, or several small files whole."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Protocol
@@ -15,7 +16,7 @@ from streammetrics.sources.text import blocks
 from streammetrics.sources.text.blocks import Text, open_text
 from streammetrics.sources.text.relay import Baton, Cut, Leg, Rows
 
-_FILES_TOGETHER = 64
+_FILES_TOGETHER = 128
 
 
 class Parser(Protocol):
@@ -29,17 +30,13 @@ class Parser(Protocol):
     def parse(self, rows: Rows) -> Batch: ...
 
 
-# The pieces of an open file, given its number.
-ReadFile = Callable[[int, Text], Iterator[Piece]]
+# The pieces of some files, which it opens in turn.
+ReadFiles = Callable[[list[tuple[int, File]]], Iterator[Piece]]
 
 
-def text_pieces(files: Sequence[tuple[int, File]], encoding: str, read_file: ReadFile) -> Iterator[Piece]:
-    def pieces_of(number: int, file: File) -> Iterator[Piece]:
-        with open_text(file, encoding) as text:
-            yield from read_file(number, text)
-
+def text_pieces(files: Sequence[tuple[int, File]], read: ReadFiles) -> Iterator[Piece]:
     def together(group: list[tuple[int, File]]) -> Piece:
-        return coalesce(batch for number, file in group for piece in pieces_of(number, file) for batch in piece)
+        return coalesce(itertools.chain.from_iterable(read(group)))
 
     group: list[tuple[int, File]] = []
     size = 0
@@ -52,12 +49,12 @@ def text_pieces(files: Sequence[tuple[int, File]], encoding: str, read_file: Rea
             group.append((number, file))
             size += file.size or 0
         else:
-            yield from pieces_of(number, file)
+            yield from read([(number, file)])
     if group:
         yield together(group)
 
 
-def row_pieces(number: int, text: Text, parser: Parser, places: Places, encoding: str) -> Iterator[Piece]:
+def row_pieces(number: int, text: Text, parser: Parser, places: Places) -> Iterator[Piece]:
     """A piece for each block of one file."""
 
     def legs(text: Text, names: Sequence[str]) -> Iterator[Leg]:
@@ -67,7 +64,7 @@ def row_pieces(number: int, text: Text, parser: Parser, places: Places, encoding
             yield leg
 
     def count_rows_before(file: File) -> int:
-        with open_text(replace(file, start=0, end=file.start), encoding) as earlier:
+        with open_text(replace(file, start=0, end=file.start), text.encoding) as earlier:
             return sum(len(leg.take_rows().cut.verdicts) for leg in legs(earlier, list(places)))
 
     def parse(leg: Leg) -> Iterator[Batch]:

@@ -26,12 +26,15 @@ def point_at_cells(
 
     If the text is `aligned`, a run of separators is one.
     """
+    plain_width = -1 if aligned or filled < width else width
     for row in range(len(verdicts)):
         before, last = row_ends[np.uint64(row)], row_ends[np.uint64(row + 1)]
         start, count = ends[np.uint64(before)] + 1, last - before
-        stop = ends[np.uint64(last)]
+        if count == plain_width and data[np.uint64(start)] > QUOTE and data[np.uint64(start)] != separator:
+            continue
         if verdicts[np.uint64(row)] != GOOD:
             continue
+        stop = ends[np.uint64(last)]
         if _is_blank(data, start, stop, separator):
             verdicts[row] = BLANK
             continue
@@ -45,34 +48,50 @@ def point_at_cells(
 
 @inner
 def _point_at_column(
-    data: OutBytes, ends: OutSmallInts, row_ends: SmallInts, index: int, verdicts: OutBytes, views: OutInts, valid: OutInts
+    data: OutBytes,
+    ends: OutSmallInts,
+    row_ends: SmallInts,
+    index: int,
+    verdicts: OutBytes,
+    views: OutInts,
+    valid: OutInts,
 ) -> None:
     for word in range(len(valid)):
         valid[word] = -1
     for row in range(len(verdicts)):
-        first = end = 0
         if verdicts[np.uint64(row)] == GOOD:
             cell = row_ends[np.uint64(row)] + index
             first, end = ends[np.uint64(cell)] + 1, ends[np.uint64(cell + 1)]
-            if end > first and data[np.uint64(end - 1)] == CR:
-                end -= 1
-            if end > first and (data[np.uint64(first)] <= QUOTE or data[np.uint64(end - 1)] <= SPACE):
-                first, end = _contents(data, first, end)
-        if end > first:
-            point_at(data, first, end - first, views, row)
-        else:
-            valid[np.uint64(row >> 6)] &= ~(1 << (row & 63))
+            if end > first and _is_bare(data, first, end):
+                point_at(data, first, end - first, views, row)
+                continue
+            if end > first:
+                end -= data[np.uint64(end - 1)] == CR
+            if end - first > 2 and data[np.uint64(first)] == QUOTE == data[np.uint64(end - 1)]:
+                size = end - first - 2
+                if _is_bare(data, first + 1, end - 1) and trailing_zeros(matches(data, first + 1, QUOTE)) == size < 64:
+                    point_at(data, first + 1, size, views, row)
+                    continue
+            first, end = _contents(data, first, end)
+            if end > first:
+                point_at(data, first, end - first, views, row)
+                continue
+        valid[np.uint64(row >> 6)] &= ~(1 << (row & 63))
+
+
+@inner
+def _is_bare(data: OutBytes, first: int, end: int) -> bool:
+    """Surely with no spaces or quotes around it."""
+    return bool(data[np.uint64(first)] > QUOTE and data[np.uint64(end - 1)] > SPACE)
 
 
 @inner
 def _contents(data: OutBytes, first: int, end: int) -> tuple[int, int]:
     """A cell without the spaces and quotes around it."""
-    if data[np.uint64(first)] != QUOTE or data[np.uint64(end - 1)] != QUOTE:
-        first, end = _trimmed(data, first, end)
+    first, end = _trimmed(data, first, end)
     if end - first > 1 and data[np.uint64(first)] == QUOTE and data[np.uint64(end - 1)] == QUOTE:
         first, end = _trimmed(data, first + 1, end - 1)
-        if trailing_zeros(matches(data, first, QUOTE)) < end - first:
-            end = _unescape(data, first, end)
+        end = _unescape(data, first, end)
     return first, end
 
 

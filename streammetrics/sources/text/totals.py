@@ -14,6 +14,14 @@ from streammetrics.sources.text.relay import Rows
 _LABEL = re.compile(r"(?i)(grand |sub)?(totals?|sum):?")
 
 
+def total_label(line: bytes, separator: str) -> str | None:
+    text = line.decode(errors="replace")
+    if not _LABEL.search(text):
+        return None
+    cells = (cell.strip(' "\r\n') for cell in text.split(separator))
+    return next(filter(_LABEL.fullmatch, cells), None)
+
+
 class Totals:
     """Sums a file's blocks as they come, in any order, and judges its last row once all are in."""
 
@@ -24,8 +32,7 @@ class Totals:
         self._last_position = -1
         self._suspect: tuple[Batch, str] | None = None  # the last rows so far, if they end in a label
 
-    def add(self, rows: Rows, batch: Batch, last_cells: list[str]) -> None:
-        label = next((cell for cell in last_cells if _LABEL.fullmatch(cell.strip(' "\r\n'))), None)
+    def add(self, rows: Rows, batch: Batch, label: str | None) -> None:
         if rows.final and rows.position == self._reached and not self._sums and not label:
             return  # a small file, which need not be summed
         sums = {column.name: _sum(column) for column in batch.frame if column.dtype == pl.Float64}

@@ -241,3 +241,13 @@ def test_small_files_keep_their_own_dialects_and_places(score, refusal, write):
     assert (score("in")["n"], score("in")["mae"]) == (150, 1.5)
     write("y,p\n1,2.5\n1,inf\n", "in/100.csv")
     assert "100.csv, row 3" in refusal("in")
+
+
+def test_a_quote_does_not_run_from_one_small_file_into_the_next(refusal, write):
+    files = [write('y,p,k\n1.5,2,"a\n', "a.csv"), write('y,p,k\n1.5,2,b"\n', "b.csv")]
+    assert refusal(files).startswith("a.csv, row 2: a quote is opened and never closed")
+
+
+def test_a_total_is_found_among_small_files(refusal, write):
+    files = [write("k,y,p\na,1.5,2\nb,1,2\nTotal,2.5,4\n", "a.csv"), write("k,y,p\na,1.5,2\n", "b.csv")]
+    assert refusal(files).startswith("a.csv, row 4, column 'y': 2.5 is the sum")

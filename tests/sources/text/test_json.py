@@ -58,10 +58,10 @@ def test_a_field_may_be_wanted_whole_and_in_part(score, write, by):
 def test_a_file_may_lack_a_field_that_another_has(score, refusal, write, chunking):
     write('{"p": 1}\n' * 3, "in/0.json")
     write("", "in/1.json")
-    write('{"p": 1}\n' * 40 + '{"y": 3, "p": 1}\n', "in/2.json")
+    write('{"p": 1, "city": 1}\n' * 140 + '{"y": 3, "p": 1}\n', "in/2.json")
     write('{"p": 1}\n', "in/3.json")
     result = score("in")
-    assert (result["n"], result["n_missing_true"], result["mae"]) == (1, 44, 2)
+    assert (result["n"], result["n_missing_true"], result["mae"]) == (1, 144, 2)
     assert "has no column 'truth'" in refusal("in", y_true="truth")
 
 
