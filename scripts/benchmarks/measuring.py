@@ -1,10 +1,21 @@
 """Time and memory."""
 
 import multiprocessing
+import os
 import re
 import statistics
+import subprocess
+import sysconfig
 import time
 from pathlib import Path
+
+COMMAND = [str(Path(sysconfig.get_path("scripts"), "streammetrics"))]
+
+
+def process(*arguments, **variables):
+    environment = os.environ | variables
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
+    return lambda: subprocess.run(arguments, check=True, capture_output=True, text=True, env=environment).stdout
 
 
 def race(contenders, repeats):
