@@ -175,6 +175,8 @@ def _need_among(cells: Sequence[Value], quoted: Sequence[Value], ranked: bool) -
 def _unquoted(quoted: Value, leader: Value) -> Value:
     """Quoted text takes the type of what it meets, if it can without being rounded."""
     text, kind = quoted.constant, leader.kind
+    if quoted.is_computed and not kind.is_temporal():
+        return quoted
     if kind.is_numeric() and (number := literals.number_in(text)):
         if kind.is_float():
             return convert(number, kind)

@@ -89,4 +89,4 @@ def _lost_its_type(arguments: Sequence[Value], needs: Sequence[Need]) -> bool:
 
 def _folded(value: Value) -> Value:
     constant = nan_to_null(pl.select(value.expr).to_series()).item()
-    return replace(literal(constant, value.kind), months=value.months, days=value.days)
+    return replace(literal(constant, value.kind), months=value.months, days=value.days, is_computed=True)

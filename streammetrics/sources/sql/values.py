@@ -54,6 +54,7 @@ class Value:
     present: pl.Expr | None = None  # where cells hold a value, since NA is text but no value
     coded: Callable[[list[str]], pl.Expr] | None = None  # tests membership without unpacking a dictionary
     is_time_column: bool = False
+    is_computed: bool = False  # a constant that was worked out, not written
     largest: int | None = None  # of a whole number, if its type would allow more
     # As in DuckDB, a duration counts calendar months and days apart. `expr` includes the days, at 24 hours each.
     months: pl.Expr | None = None
