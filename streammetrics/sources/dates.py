@@ -108,7 +108,11 @@ def _distinct_times(text: pl.Series, order: Order | None) -> pl.DataFrame:
 
 def _midnights(dates: pl.Series, order: Order | None) -> pl.Series:
     """In microseconds."""
-    forms = _FORMS | ({_EITHER_WAY: order.value} if order else {})
+    if order is None:  # 01/01/2024 is the same either way, but 01/01/24 might begin with its year
+        day_first, month_first = (_midnights(dates, either) for either in Order)
+        in_doubt = (day_first != month_first) | dates.str.contains(rf"^\d\d?{_GAP}\d\d?{_GAP}\d\d$")
+        return day_first.set(in_doubt.fill_null(True), None)
+    forms = _FORMS | {_EITHER_WAY: order.value}
     date = pl.col("date")
     spelled = [
         pl.when(date.str.contains(f"^{form}$")).then(date.str.replace(f"^{form}$", fields))

@@ -41,6 +41,7 @@ def times(write):
         ("Thu Feb  1 13:05:00 2024", {}, NAIVE),
         ("01/Feb/2024:07:35:00 -0530", {}, UTC),
         ("20240201T130500Z", {}, UTC),
+        ("02/02/2024", {}, dt.datetime(2024, 2, 2)),
         ("2024-02", {}, NAIVE.replace(hour=0)),
         ("2024-02-01 13", {"time_format": "%Y-%m-%d %H"}, NAIVE),
         ("2/1/24 1 PM", {"time_format": "%m/%d/%y %I %p"}, NAIVE),

@@ -98,16 +98,16 @@ def _has_row_names(lines: list[str], header: Header, numbers: list[int], place: 
     # R quotes the names of rows and columns, and never a number.
     has_bare_number = re.search(rf"{re.escape(header.separator)}[-\dN]", first_line)
     quoted_by_r = title_line.startswith('"') and first_line.startswith('"') and bool(has_bare_number)
-    if not fits(1):
+    has_spaced_text = header.separator == " " and len(re.split("  +", first_line.strip())) == len(header.names)
+    if not fits(1) or (has_spaced_text and not labels[0].isdigit()):
         return False
     if not fits(0):
         return True
     if any(cells[-1].strip() for cells in full):
-        counting = len(labels) > 1 and labels[0] in ("0", "1") and all(map(str.isdigit, labels))
-        counting = counting and int(labels[-1]) - int(labels[0]) == len(labels) - 1
-        # Where commas separate cells, 1,5,2 over 2,5,3 may hold decimal commas.
-        may_be_split = header.separator == "," and all(cells[1].isdigit() for cells in full) and 0 in numbers
-        return quoted_by_r or (counting and not may_be_split) or (header.separator == " " and title_line[0] == " ")
+        # Where commas separate cells, the extra one may come from 1,200.
+        origin = 0 if labels[0] == "0" else 1
+        counting = labels == [str(origin + i) for i in range(len(labels))]
+        return quoted_by_r or (len(labels) > 1 and (counting or header.separator != ","))
     last = len(header.names) - 1
     if not quoted_by_r or (last in numbers and 0 not in numbers):
         return False

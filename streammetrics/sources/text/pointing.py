@@ -39,7 +39,7 @@ def point_at_cells(
             verdicts[row] = BLANK
             continue
         if aligned or (separator == SPACE and count != width):
-            count = _squeeze(data, ends, before, last)
+            count = _squeeze(data, ends, before, last, width)
         if count != width or (filled < width and not _is_blank(data, ends[before + filled] + 1, stop, separator)):
             verdicts[row] = RAGGED
     for column in range(len(wanted)):
@@ -121,15 +121,23 @@ def _is_space(byte: int) -> bool:
 
 
 @inner
-def _squeeze(data: OutBytes, ends: OutSmallInts, before: int, last: int) -> int:
-    """Joins each empty cell of a row to the next, and counts those that are left."""
-    count, first = 0, ends[before] + 1
-    for cell in range(before + 1, last + 1):
-        end = ends[cell]
-        if end - first > 1 or (end > first and data[first] > SPACE):
-            count += 1
-            ends[before + count] = end
-        first = end + 1
+def _squeeze(data: OutBytes, ends: OutSmallInts, before: int, last: int, width: int) -> int:
+    """Joins each empty cell of a row to the next, and counts those that are left.
+
+    If there would be too many, as with New York in one, it takes two spaces to part them.
+    """
+    count, single_spaces = 0, True
+    for writing in range(2):
+        count, first = 0, ends[before] + 1
+        for cell in range(before + 1, last + 1):
+            end = ends[cell]
+            has_text = end - first > 1 or (end > first and data[first] > SPACE)
+            if has_text and (single_spaces or cell == last or data[end + 1] <= SPACE):
+                count += 1
+                if writing:
+                    ends[before + count] = end
+            first = end + 1
+        single_spaces = count <= width
     return count
 
 

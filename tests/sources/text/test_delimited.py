@@ -48,6 +48,8 @@ FORMS = {
     "R's row names, with spaces": '"x" "y" "p"\n"Fiat 128" 7 1.5 2\n"Volvo" 8 2 4.25\n',
     "R's row names, unquoted": "x\ty\tp\n1\t7\t1.5\t2\n2\t8\t2\t4.25\n",
     "R's row names before a key": '"k";"y";"p"\n"7";"a";1,5;2\n"3";"b";2;4,25\n',
+    "R's row names, of a subset": "y\tp\n5\t1.5\t2\n9\t2\t4.25\n",
+    "R's row names, with commas": "y,p\n1,1.5,2\n2,2,4.25\n",
     "ids and a trailing separator": '"id","y","p"\n"1",1.5,2,\n"2",2,4.25,\n',
     "aligned under a title": "Results for y and p\n\n  k      y      p\n  a    1.5      2 \n  bb     2   4.25\n",
     "aligned under a title of the same shape": "y versus p\nk y p\na 1.5 2\nb 2 4.25\n",
@@ -124,7 +126,7 @@ def test_faults_are_located(refusal, write, chunking, ending, message, end):
         ("y;p\n950;900\n1.200;1.234\n", "thousands separators"),
         ("y\tp\ttags\tx\n1,234\t2\t1,2\t0.5\n", "`decimal_comma`"),
         ("y,p\n1,2,\n1,234,5\n", "row 3 has 3 cells"),
-        ("y,p\n1,5,2\n2,5,3\n", "row 2 has 3 cells"),
+        ("y,p\n1,5,2\n7,5,3\n", "row 2 has 3 cells"),
         ('"k","y","p","x"\n"a",1,2,3,\n"b",1,2,3,\n', "may be R's row name"),
         ("k    y    p\na    1    2\nb    1\n", "row 3 has 2 cells"),
         ("k  y  q\na  1  2\n", "Its columns: 'k', 'y', 'q'."),
@@ -251,3 +253,12 @@ def test_a_quote_does_not_run_from_one_small_file_into_the_next(refusal, write):
 def test_a_total_is_found_among_small_files(refusal, write):
     files = [write("k,y,p\na,1.5,2\nb,1,2\nTotal,2.5,4\n", "a.csv"), write("k,y,p\na,1.5,2\n", "b.csv")]
     assert refusal(files).startswith("a.csv, row 4, column 'y': 2.5 is the sum")
+
+
+@pytest.mark.parametrize("key", ["San Jose", "Boston", "2024-03-01 12:00"])
+def test_aligned_text_may_hold_single_spaces(groups, write, key):
+    text = "".join(
+        f"{k:>20}  {x:>2}  {y:>2}  {p:>2}\n" for k, x, y, p in ["kxyp", ("New York", 7, 1, 2), (key, 8, 1, 3)]
+    )
+    found = groups(write(text))
+    assert (found.pop("New York"), *found.values()) == (1, 2)
