@@ -1,11 +1,13 @@
 """A hash table that is built once, by several threads, and finds the row that has a key."""
 
+import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from streammetrics.kernels.compiling import Ints, Ints2, OutInts, OutInts2, inner, kernel
-from streammetrics.kernels.intrinsics import count_ones, prefetch, trailing_zeros
+from streammetrics.kernels.compiling import Floats, Floats2, Ints, Ints2, OutFloats2, OutInts, OutInts2, inner, kernel
+from streammetrics.kernels.intrinsics import count_ones, float_from, prefetch, trailing_zeros
 from streammetrics.kernels.searching import LINE, words_that_match
 from streammetrics.keys.identities import Identities
 from streammetrics.keys.partitioning import mixed, scaled
@@ -30,32 +32,55 @@ class Precedence(NamedTuple):
     first_spare: int  # a row from here on yields to any earlier one, and never counts as unused
 
 
+class Entries(NamedTuple):
+    """Some rows for a finder."""
+
+    keys: Identities
+    numbers: Sequence[Floats]  # columns that come back with a row when it is found
+
+
 class Finder:
     """A key's hash chooses a line of slots, which fill from the left and are searched at once.
 
-    Each thread fills a region of the lines, and a full line overflows into the next of its region.
+    Each thread fills a region of the lines, and a full line overflows into the next of its region. A row's record
+    holds its key's values, its kind if any row has one, and its numbers, so that one fetch from memory brings all.
     """
 
-    def __init__(self, keys: Identities, precedence: Precedence, threads: int) -> None:
-        rows = keys.values.shape[1]
-        regions = max(1, min(threads, rows // _LEAST_REGION))
-        self._region_size = LINE * (2 * rows // (regions * LINE) + 1)
-        self._keys, self._slots = keys, _free_lines(regions * self._region_size)
+    def __init__(self, entries: Sequence[Entries], precedence: Precedence, threads: int) -> None:
+        """There must be some entries, though they may have no rows."""
+        starts = list(itertools.accumulate((keys.values.shape[1] for keys, _ in entries), initial=0))
+        self._has_kinds, self._numbers = any(len(keys.kinds) for keys, _ in entries), len(entries[0].numbers)
+        width = len(entries[0].keys.values) + self._has_kinds + self._numbers
+        self._records = np.empty((starts[-1], width), dtype=np.int64)
+        regions = max(1, min(threads, starts[-1] // _LEAST_REGION))
+        self._region_size = LINE * (2 * starts[-1] // (regions * LINE) + 1)
+        self._slots = _free_lines(regions * self._region_size)
         repeats, first_unused, first_spare = precedence
         rules = first_unused, first_spare, repeats == "last", repeats == "error"
 
-        def fill(region: int) -> tuple[int, int]:
-            return _fill(keys.values, keys.kinds, self._slots, self._region_size, region, *rules, _scratch())
+        def record(part: int) -> None:
+            keys, numbers = entries[part]
+            kinds = [keys.all_kinds()] if self._has_kinds else []
+            columns = [*keys.values, *kinds, *(column.view(np.int64) for column in numbers)]
+            np.stack(columns, axis=1, out=self._records[starts[part] : starts[part + 1]])
 
-        clashes = [(later, earlier) for earlier, later in ordered_map(fill, range(regions), regions) if later >= 0]
+        def fill(region: int) -> tuple[int, int] | None:
+            for (keys, _), start in zip(entries, starts, strict=False):
+                later, earlier = _fill(keys.values, keys.kinds, start, *self._table(), region, *rules, _scratch())
+                if later >= 0:
+                    return later, earlier
+            return None
+
+        list(ordered_map(record, range(len(entries)), regions))
         # Where repeats are an error: the first row that repeats a key, and the row that had it before.
-        self.repeat = min(clashes, default=None)
+        self.repeat = min(filter(None, ordered_map(fill, range(regions), regions)), default=None)
 
-    def find(self, keys: Identities) -> Ints:
-        """Each key's row, or -1. Threads may call this at once."""
+    def find(self, keys: Identities) -> tuple[Ints, Floats2]:
+        """Each key's row and numbers, or -1 and NaN. Threads may call this at once."""
         rows = np.empty(keys.values.shape[1], dtype=np.int64)
-        _find(keys.values, keys.kinds, *self._keys, self._slots, self._region_size, _scratch(), rows)
-        return rows
+        numbers = np.empty((self._numbers, len(rows)))
+        _find(keys.values, keys.kinds, *self._table(), _scratch(), rows, numbers)
+        return rows, numbers
 
     def kept_rows(self) -> Ints:
         """One for each key, in order."""
@@ -64,6 +89,9 @@ class Finder:
 
     def count_unused(self) -> int:
         return _count_unused(self._slots)
+
+    def _table(self) -> tuple[Ints2, bool, OutInts, int]:
+        return self._records, self._has_kinds, self._slots, self._region_size
 
 
 def _free_lines(size: int) -> OutInts:
@@ -107,20 +135,20 @@ def _tagged(slots: Ints, line: int, tag: int) -> int:
 
 
 @inner
-def _same(values: Ints2, kinds: Ints, row: int, held_values: Ints2, held_kinds: Ints, held_row: int) -> bool:
+def _same(values: Ints2, kinds: Ints, row: int, records: Ints2, has_kinds: bool, held_row: int) -> bool:
     one, other = np.uint64(row), np.uint64(held_row)
-    differences = (kinds[one] if len(kinds) else 0) ^ (held_kinds[other] if len(held_kinds) else 0)
-    differences |= values[0, one] ^ held_values[0, other]
+    differences = (kinds[one] if len(kinds) else 0) ^ (records[other, len(values)] if has_kinds else 0)
+    differences |= values[0, one] ^ records[other, 0]
     column = 1
     while column < len(values) and not differences:
-        differences = values[column, one] ^ held_values[column, other]
+        differences = values[column, one] ^ records[other, column]
         column += 1
     return bool(differences == 0)
 
 
 @inner
 def _slot_for(
-    values: Ints2, kinds: Ints, row: int, hashed: int, held_values: Ints2, held_kinds: Ints, slots: Ints, size: int
+    values: Ints2, kinds: Ints, row: int, hashed: int, records: Ints2, has_kinds: bool, slots: Ints, size: int
 ) -> int:
     """The slot that has a row's key, or else the free one that would get it. `size` is that of a region."""
     line = _home(hashed, slots)
@@ -128,7 +156,7 @@ def _slot_for(
         candidates = _tagged(slots, line, _tag(hashed))
         while candidates:
             slot = line + int(trailing_zeros(candidates))
-            if _same(values, kinds, row, held_values, held_kinds, _row_in(slots, slot)):
+            if _same(values, kinds, row, records, has_kinds, _row_in(slots, slot)):
                 return slot
             candidates &= candidates - 1  # clears the lowest bit
         if not slots[np.uint64(line + LINE - 1)]:
@@ -142,6 +170,9 @@ def _slot_for(
 def _fill(
     values: Ints2,
     kinds: Ints,
+    first_row: int,
+    records: Ints2,
+    has_kinds: bool,
     slots: OutInts,
     region_size: int,
     region: int,
@@ -151,7 +182,7 @@ def _fill(
     stop_at_repeat: bool,
     scratch: OutInts2,
 ) -> tuple[int, int]:
-    """Returns the two rows of the repeat that stopped it, or -1 twice."""
+    """Returns the row of the repeat that stopped it and the earlier row with that key, or -1 twice."""
     hashes, rows = scratch[_HASHES], scratch[_PLACES]
     for start in range(0, values.shape[1], _STRIP):
         count, own = min(_STRIP, values.shape[1] - start), 0
@@ -164,11 +195,11 @@ def _fill(
             prefetch(slots, _home(hashes[i], slots))
         for i in range(own):
             prefetch(slots, _home(hashes[i + _AHEAD], slots))
-            row = rows[i]
-            slot = _slot_for(values, kinds, row, hashes[i], values, kinds, slots, region_size)
+            slot = _slot_for(values, kinds, rows[i], hashes[i], records, has_kinds, slots, region_size)
+            row = first_row + rows[i]
             if slots[np.uint64(slot)]:
                 if stop_at_repeat and row < first_spare:
-                    return _row_in(slots, slot), row
+                    return row, _row_in(slots, slot)
                 if row >= first_spare or not keep_last:
                     continue
             unused = _UNUSED if first_unused <= row < first_spare else 0
@@ -180,15 +211,16 @@ def _fill(
 def _find(
     values: Ints2,
     kinds: Ints,
-    held_values: Ints2,
-    held_kinds: Ints,
+    records: Ints2,
+    has_kinds: bool,
     slots: OutInts,
     region_size: int,
     scratch: OutInts2,
     out: OutInts,
+    numbers: OutFloats2,
 ) -> None:
-    """The first pass over a strip guesses slots from their tags, so that the second need not wait for their keys."""
-    hashes, guesses = scratch[_HASHES], scratch[_PLACES]
+    """The first pass over a strip guesses slots from their tags, so that the second need not wait for their records."""
+    hashes, guesses, width = scratch[_HASHES], scratch[_PLACES], records.shape[1]
     for start in range(0, len(out), _STRIP):
         found = out[start : start + _STRIP]
         _hash_strip(values, start, len(found), hashes)
@@ -201,17 +233,18 @@ def _find(
             found[i] = _row_in(slots, guesses[i])
         for i in range(len(found)):
             coming = found[min(i + _AHEAD, len(found) - 1)]
-            prefetch(held_values, coming)
-            if len(held_values) > 1:
-                prefetch(held_values, held_values.shape[1] + coming)
-            if len(held_kinds):
-                prefetch(held_kinds, coming)
+            prefetch(records, coming * width)
+            prefetch(records, coming * width + width - 1)
             slot = guesses[i]
-            if found[i] < 0 or not _same(values, kinds, start + i, held_values, held_kinds, found[i]):
-                slot = _slot_for(values, kinds, start + i, hashes[i], held_values, held_kinds, slots, region_size)
+            if found[i] < 0 or not _same(values, kinds, start + i, records, has_kinds, found[i]):
+                slot = _slot_for(values, kinds, start + i, hashes[i], records, has_kinds, slots, region_size)
                 found[i] = _row_in(slots, slot)
             if slots[np.uint64(slot)] & _UNUSED:  # threads that race here write the same word
                 slots[np.uint64(slot)] &= ~_UNUSED
+        for column in range(len(numbers)):
+            field, strip = width - len(numbers) + column, numbers[column, start:]
+            for i in range(len(found)):
+                strip[i] = float_from(records[np.uint64(found[i]), field]) if found[i] >= 0 else np.nan
 
 
 @kernel

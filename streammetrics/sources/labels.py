@@ -20,7 +20,7 @@ from streammetrics.options import Reading
 from streammetrics.resources.memory import memory_budget
 from streammetrics.sources.batch import Batch, Piece
 from streammetrics.sources.join.keyed import Cursor, Keyed, Standing
-from streammetrics.sources.join.lookup import LabelColumns, finder_of
+from streammetrics.sources.join.lookup import Borrowed, finder_of
 from streammetrics.sources.join.sides import LabelError, Reader, Sides, can_be_read_twice, shown_key
 from streammetrics.sources.join.spill import PARTITIONS, Spill
 from streammetrics.sources.join.streaming import Merge, Pairing, in_step
@@ -146,20 +146,23 @@ class Join:
 
     def _in_memory(self, predictions: Iterable[Keyed], labels: Spill) -> Iterator[Piece]:
         held, labels.held = sorted(labels.held, key=lambda keyed: keyed.standing), []
-        finder = finder_of(held, self._sides, self._reading.duplicate_labels, labels.threads)
         waiting = Cursor(predictions)
-        columns = LabelColumns(held if waiting.available() else [], self._sides, labels.threads)
+        # With no predictions left, the table serves only to find repeats and to count.
+        truths, lent = (self._sides.truths, self._sides.borrowed) if waiting.available() else ([], [])
+        finder = finder_of(held, self._sides, self._reading.duplicate_labels, labels.threads, truths)
+        borrowed = Borrowed(held, lent)
         del held
         users = _Users(when_done=lambda: self._count(unused_labels=finder.count_unused()))
         for keyed in waiting:
             users.enter()
-            yield self._found(keyed, finder, columns, users)
+            yield self._found(keyed, finder, borrowed, users)
         users.leave()
 
-    def _found(self, predictions: Keyed, finder: Finder, labels: LabelColumns, users: "_Users") -> Iterator[Batch]:
-        rows = finder.find(predictions.identities)
+    def _found(self, predictions: Keyed, finder: Finder, borrowed: Borrowed, users: "_Users") -> Iterator[Batch]:
+        rows, numbers = finder.find(predictions.identities)
         users.leave()
-        yield self._joined(predictions, labels.at(rows), labels.untyped, rows >= 0)
+        truths = [pl.Series(name, values) for name, values in zip(self._sides.truths, numbers, strict=True)]
+        yield self._joined(predictions, [*truths, *borrowed.at(rows)], borrowed.untyped, rows >= 0)
 
     def _paired(self, pairing: Pairing) -> Iterator[Batch]:
         (predictions, labels, rows), names = pairing, [*self._sides.truths, *self._sides.borrowed]
