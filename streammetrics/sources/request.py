@@ -37,6 +37,7 @@ class Request:
     # Set if each row's time serves only for its bucket and for the newest scored time, and no row is filtered out.
     clock: Clock | None = None
     on_skip: Callable[[list[int], int], None] = lambda files, rows: None
+    on_names: Callable[[Sequence[str]], None] = lambda names: None  # is told each table's columns, before its rows
     omissions: Omissions = field(default_factory=Omissions)
 
     def find(self, present: Sequence[str]) -> dict[str, list[int]]:
@@ -50,6 +51,7 @@ class Request:
         return found
 
     def resolve(self, present: Sequence[str], place: str) -> dict[str, int]:
+        self.on_names(present)
         found = self.find(present)
         for name in self.columns:
             if name not in found and name not in self.optional:

@@ -17,8 +17,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import streammetrics as sm
+from streammetrics.options import Reading
 from streammetrics.sources import files
 from streammetrics.sources.listing import would_match
+from streammetrics.sources.source import Source
 
 FRAME = pl.DataFrame({"k": ["a", "b"], "y": [1.5, 2], "p": [2.0, 4.25]})
 
@@ -248,6 +250,32 @@ def test_what_is_not_there_is_an_error(refusal, write):
     assert "*.parquet matches no data file" in refusal([write(CSV), "*.parquet"])
     assert "does not exist" in refusal("")  # as from a variable that is not set
     assert refusal("date.csv") == "date.csv does not exist. Did you mean 'data.csv'?"
+
+
+def test_files_pair_by_position_in_name_order_however_they_are_given(score, write):
+    predictions = [write("p\n20\n", "pb.csv"), write("p\n10\n", "pa.csv")]
+    labels = [write("y\n10\n", "ya.csv"), write("y\n20\n", "yb.csv")]
+    assert score(predictions, labels=labels, positional=True)["mae"] == 0
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.arrow", "a.csv.gz", "a.tsv", "a.jsonl"])
+def test_the_names_of_a_files_columns_can_be_looked_up(write, name):
+    write(FORMATS[name], f"in/day=1/{name}")
+    for known in ((), ("y", "absent")):
+        assert Source.of("in", Reading()).names(Reading(), known) == ["k", "y", "p", "day"]
+
+
+def test_looking_up_names_uses_no_rows_up(score):
+    for tables in (
+        FRAME,
+        FRAME.lazy(),
+        iter([FRAME]),
+        FRAME.to_arrow().to_reader(),
+        duckdb.from_arrow(FRAME.to_arrow()),
+    ):
+        source = Source.of(tables, Reading())
+        assert source.names(Reading()) == ["k", "y", "p"]
+        assert score(source)["n"] == 2
 
 
 def test_files_may_differ_in_column_order(score, write):

@@ -193,6 +193,11 @@ def test_a_table_serves_as_labels(score):
     assert score("p.txt", labels="t", on="id", input_format="csv")["mae"] == 2
 
 
+def test_a_table_of_several_files_has_no_order_to_pair_by(refusal):
+    deltalake.write_deltalake("t", rows(0, 3), partition_by=["k"])
+    assert "have no order" in refusal("t", labels=pl.DataFrame({"y": [1, 2, 3]}), positional=True)
+
+
 def test_what_cannot_be_honoured_is_refused_by_name(refusal, monkeypatch):
     deltalake.write_deltalake("t", rows(0, 3))
     next(Path("t").glob("*.parquet")).unlink()
