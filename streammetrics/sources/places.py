@@ -43,7 +43,7 @@ class Places(list[str]):
         """What these columns of one file show: in the cells at hand, or else anywhere. The first answer stands."""
         with self._lock:
             if (number, question) not in self.answers:
-                answer = _first(map(shown, at_hand))
+                answer = _first(shown(column) for column in at_hand if is_text(column.dtype))
                 if answer is None:
                     columns = self._text_columns(number, tuple(column.name for column in at_hand))
                     if (first := next(columns, None)) is None:

@@ -41,10 +41,10 @@ def test_others_are_refused(refusal, write, cell):
 )
 @pytest.mark.parametrize("form", ["file", "pipe", "parquet"])
 def test_a_late_row_settles_the_mark(score, write, pipe, chunking, early, late, total, form):
-    frame = pl.DataFrame({"y": 0, "p": ["0"] * 150 + [early] * 300 + [late]})
+    frame = pl.DataFrame({"y": 0, "p": ["0"] * 150 + [early] * 300 + ["0"] * 3000 + [late]})
     text = frame.write_csv(separator=";")
     source = pipe(text) if form == "pipe" else write(text) if form == "file" else write(frame, "a.parquet")
-    assert score(source)["bias"] == pytest.approx(total / 451, rel=1e-12)
+    assert score(source)["bias"] == pytest.approx(total / 3451, rel=1e-12)
 
 
 def test_one_number_column_settles_another(score, write, chunking):

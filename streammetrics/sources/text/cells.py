@@ -37,10 +37,10 @@ def point_at(data: OutBytes, first: int, size: int, views: OutInts, row: int) ->
 
 
 class Cells:
-    """Room for a kernel's pointers. A cell is null unless its bit in `valid` is set."""
+    """Room for a kernel's pointers. A cell is null unless its bit in `valid` is set, and its view is then zero."""
 
     def __init__(self, data: NDArray[np.uint8], columns: int, rows: int) -> None:
-        self.views = np.zeros((columns, 2 * rows), np.int64)
+        self.views = np.empty((columns, 2 * rows), np.int64)
         self.valid = np.zeros((columns, rows // 64 + 1), np.int64)
         self._data, self._rows = data, rows
 

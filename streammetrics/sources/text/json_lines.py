@@ -37,6 +37,7 @@ class LinesParser:
 
         cut, keys = rows.cut, self._keys
         cells = Cells(cut.data, len(self._columns), len(cut.verdicts))
+        cells.views.fill(0)  # a record may lack any field
         last_seen, escaped = np.full(len(keys.table) + 1, -1), np.zeros(len(self._columns), np.int64)
         point_at_values(
             cut.data, cut.ends, *keys, self._textual, cut.verdicts, last_seen, escaped, cells.views, cells.valid

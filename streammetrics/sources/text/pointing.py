@@ -26,13 +26,12 @@ def point_at_cells(
 
     If the text is `aligned`, a run of separators is one.
     """
-    plain_width = -1 if aligned or filled < width else width
+    is_plain = not aligned and filled == width
     for row in range(len(verdicts)):
         before, last = row_ends[np.uint64(row)], row_ends[np.uint64(row + 1)]
         start, count = ends[np.uint64(before)] + 1, last - before
-        if count == plain_width and data[np.uint64(start)] > QUOTE and data[np.uint64(start)] != separator:
-            continue
-        if verdicts[np.uint64(row)] != GOOD:
+        starts_with_text = data[np.uint64(start)] > QUOTE and data[np.uint64(start)] != separator
+        if (is_plain and count == width and starts_with_text) or verdicts[np.uint64(row)] != GOOD:
             continue
         stop = ends[np.uint64(last)]
         if _is_blank(data, start, stop, separator):
@@ -65,17 +64,16 @@ def _point_at_column(
             if end > first and _is_bare(data, first, end):
                 point_at(data, first, end - first, views, row)
                 continue
-            if end > first:
-                end -= data[np.uint64(end - 1)] == CR
-            if end - first > 2 and data[np.uint64(first)] == QUOTE == data[np.uint64(end - 1)]:
-                size = end - first - 2
-                if _is_bare(data, first + 1, end - 1) and trailing_zeros(matches(data, first + 1, QUOTE)) == size < 64:
-                    point_at(data, first + 1, size, views, row)
-                    continue
+            if end > first and data[np.uint64(end - 1)] == CR:
+                end -= 1
+            if _is_bare_in_quotes(data, first, end):
+                point_at(data, first + 1, end - first - 2, views, row)
+                continue
             first, end = _contents(data, first, end)
             if end > first:
                 point_at(data, first, end - first, views, row)
                 continue
+        views[2 * row], views[2 * row + 1] = 0, 0
         valid[np.uint64(row >> 6)] &= ~(1 << (row & 63))
 
 
@@ -83,6 +81,15 @@ def _point_at_column(
 def _is_bare(data: OutBytes, first: int, end: int) -> bool:
     """Surely with no spaces or quotes around it."""
     return bool(data[np.uint64(first)] > QUOTE and data[np.uint64(end - 1)] > SPACE)
+
+
+@inner
+def _is_bare_in_quotes(data: OutBytes, first: int, end: int) -> bool:
+    """Surely, which it cannot be for a cell of more than 64 bytes."""
+    if not 2 < end - first <= 64 or data[np.uint64(first)] != QUOTE:
+        return False
+    next_quote = first + 1 + trailing_zeros(matches(data, first + 1, QUOTE))
+    return bool(next_quote == end - 1 and _is_bare(data, first + 1, end - 1))
 
 
 @inner

@@ -140,26 +140,16 @@ def point_at_values(
                     break
                 at = _after_spaces(data, at + 1)
 
-            key = _NONE
+            child = column = _NONE
             if objects & 1:
-                if data[np.uint64(at)] != QUOTE:
+                at, key = _read_key(data, at, stop, keys, spellings, node if depth == node_depth else _NONE)
+                if at == _NONE:
                     break
-                end, has_escape = _string_end(data, at + 1, stop)
-                if end >= stop:
-                    break
-                if depth == node_depth:
-                    key = _find_key(data, at + 1, end, keys, spellings, node)
-                    if key == _NONE and has_escape:
+                if key != _NONE:
+                    child, column = keys[np.uint64(key), _NODE], keys[np.uint64(key), _COLUMN]
+                    if last_seen[np.uint64(child)] == row:  # the key is given twice
                         break
-                at = _after_spaces(data, end + 1)
-                if data[np.uint64(at)] != _COLON:
-                    break
-                at = _after_spaces(data, at + 1)
-            column = _NONE if key == _NONE else keys[np.uint64(key), _COLUMN]
-            if key != _NONE:
-                if last_seen[np.uint64(keys[np.uint64(key), _NODE])] == row:  # the key is given twice
-                    break
-                last_seen[np.uint64(keys[np.uint64(key), _NODE])] = row
+                    last_seen[np.uint64(child)] = row
 
             byte = data[np.uint64(at)]
             just_opened = byte in (_OPEN_OBJECT, _OPEN_LIST)
@@ -167,8 +157,8 @@ def point_at_values(
                 if column != _NONE or depth == _DEEPEST:
                     break
                 objects, depth, at = objects << 1 | (byte == _OPEN_OBJECT), depth + 1, at + 1
-                if byte == _OPEN_OBJECT and key != _NONE:
-                    node, node_depth = keys[key, _NODE], depth
+                if byte == _OPEN_OBJECT and child != _NONE:
+                    node, node_depth = child, depth
                 continue
             if byte == QUOTE:
                 first = at + 1
@@ -181,7 +171,7 @@ def point_at_values(
             else:
                 first, at = at, _bare_end(data, at, stop)
                 end = at
-                if not (_ZERO <= data[np.uint64(end - 1)] <= _NINE and (_ZERO <= byte <= _NINE or byte == _MINUS)):
+                if not _looks_like_number(data, first, end):
                     word = word_at(data, first) & bits_below(8 * min(end - first, 8))
                     if word in (_NULL, _NAN):
                         continue
@@ -196,6 +186,32 @@ def point_at_values(
                 valid[np.uint64(column), np.uint64(row >> 6)] |= 1 << (row & 63)
         if depth == 0 and data[np.uint64(_after_spaces(data, at))] in (LF, CR):
             verdicts[row] = GOOD
+
+
+@inner
+def _read_key(data: OutBytes, at: int, stop: int, keys: Ints2, spellings: Bytes, parent: int) -> tuple[int, int]:
+    """Where the value starts, or _NONE to give up; and the key's row in `keys`, or _NONE if it has none."""
+    if data[np.uint64(at)] != QUOTE:
+        return _NONE, _NONE
+    end, has_escape = _string_end(data, at + 1, stop)
+    if end >= stop:
+        return _NONE, _NONE
+    key = _NONE
+    if parent != _NONE:
+        key = _find_key(data, at + 1, end, keys, spellings, parent)
+        if key == _NONE and has_escape:
+            return _NONE, _NONE
+    at = _after_spaces(data, end + 1)
+    if data[np.uint64(at)] != _COLON:
+        return _NONE, _NONE
+    return _after_spaces(data, at + 1), key
+
+
+@inner
+def _looks_like_number(data: OutBytes, first: int, end: int) -> bool:
+    """By its two ends. A library checks the rest, if it is wanted."""
+    starts_well = _ZERO <= data[np.uint64(first)] <= _NINE or data[np.uint64(first)] == _MINUS
+    return bool(starts_well and _ZERO <= data[np.uint64(end - 1)] <= _NINE)
 
 
 @inner
