@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from streammetrics.kernels.compiling import Bytes, Ints, Ints2, OutBytes, inner, kernel
+from streammetrics.kernels.intrinsics import word_at
 from streammetrics.keys.groups import Grouper
 from streammetrics.keys.values import as_text, canonical, is_text
 
@@ -25,6 +26,9 @@ _TIME_FORMATS = (
     (r"^\d{4}-\d\d-\d\dT\d\d:\d\d:[0-5]\d(\.\d{1,6})?$", "%FT%T%.f", _CLOCK_TIME),
     (r"^\d{4}-\d\d-\d\dT\d\d:\d\d:[0-5]\d(\.\d{1,6})?Z$", "%FT%T%.fZ", _INSTANT),
 )
+# Arrow's view of a text is 16 bytes: its length, then up to 12 bytes of text, or else ending in the text's offset.
+_VIEW, _LONGEST_INLINE = 16, 12
+_HIGH_BITS = 0x8080808080808080 - 2**64  # of each byte, which only text outside ASCII sets
 _ZERO, _NINE, _MINUS, _PLUS, _POINT, _EXPONENT, _TRUE, _FALSE = b"09-+.eTF"
 
 
@@ -108,23 +112,33 @@ def _identify_spelled(text: pl.Series, forms: Bytes) -> tuple[Ints, Ints]:
 
 
 def _forms(text: pl.Series) -> Bytes:
-    array = text.rechunk().to_arrow(compat_level=pl.CompatLevel.oldest())
-    _, offsets, content = array.buffers()
-    starts = np.frombuffer(offsets, dtype=np.int64)[array.offset : array.offset + len(text) + 1]
-    data, forms = np.frombuffer(content or b"", dtype=np.uint8), np.empty(len(text), dtype=np.uint8)
-    _classify(data, starts, bool(data.max(initial=0) < 128), forms)
+    array = text.rechunk().to_arrow(compat_level=pl.CompatLevel.newest())
+    if len(array.buffers()) > 3:  # long texts lie in several buffers; the older layout gathers them into one
+        array = pl.Series(text.rechunk().to_arrow()).to_arrow(compat_level=pl.CompatLevel.newest())
+    _, all_views, *contents = array.buffers()
+    if len(contents) > 1:  # as past 4 GB
+        return np.full(len(text), _UNSURE, dtype=np.uint8)
+    views = np.frombuffer(all_views, dtype=np.uint8)[_VIEW * array.offset : _VIEW * (array.offset + len(text))]
+    forms = np.empty(len(text), dtype=np.uint8)
+    _classify(views, np.frombuffer(contents[0] if contents else b"", dtype=np.uint8), forms)
     return forms
 
 
 @kernel
-def _classify(data: Bytes, starts: Ints, all_ascii: bool, forms: OutBytes) -> None:
+def _classify(views: Bytes, long_texts: Bytes, forms: OutBytes) -> None:
     for row in range(len(forms)):
-        start, end = starts[row], starts[row + 1]
-        forms[row] = _form(data, start, end) if start < end else _WORDS
-        if not all_ascii:
-            for at in range(start, end):
-                if data[at] >= 128:
-                    forms[row] = _UNSURE
+        head, tail = word_at(views, _VIEW * row), word_at(views, _VIEW * row + 8)
+        length = head & 0xFFFFFFFF
+        if length <= _LONGEST_INLINE:
+            start, ored = _VIEW * row + 4, head | tail
+            form = _form(views, start, start + length) if length else _WORDS
+        else:
+            start = (tail >> 32) & 0xFFFFFFFF
+            ored = word_at(long_texts, start + length - 8)
+            for at in range(start, start + length - 8, 8):
+                ored |= word_at(long_texts, at)
+            form = _form(long_texts, start, start + length)
+        forms[row] = _UNSURE if ored & _HIGH_BITS else form
 
 
 @inner

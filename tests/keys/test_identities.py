@@ -51,6 +51,17 @@ def test_a_text_has_one_identity_whatever_its_neighbours(texts):
     assert_same_classes(alone, respelled)
 
 
+@pytest.mark.parametrize("length", [*range(26), 200])
+def test_an_accent_is_noticed_anywhere_in_a_text(length):
+    composed, decomposed = ([f"{'x' * length}{e}{'x' * after}" for after in range(18)] for e in ("\u00e9", "e\u0301"))
+    assert [identities(pl.Series([text]))[0] for text in decomposed] == identities(pl.Series(composed))
+
+
+def test_texts_may_be_sliced_or_lie_in_several_buffers():
+    numbers = pl.Series(range(10**15, 10**15 + 5000))
+    assert identities(pl.Series([str(number) for number in numbers])[7:]) == identities(numbers[7:])
+
+
 @pytest.mark.parametrize("other", [None, dt.date(1970, 1, 1)])
 def test_kinds_do_not_trade_places_between_columns(other):
     zero, other = pl.Series([0]), pl.Series([other])
