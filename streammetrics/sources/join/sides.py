@@ -68,14 +68,15 @@ class Sides:
         """A reader judges `where` by the columns that its file has, so the labels' columns never make it skip."""
         keys, wanted = self.own_keys, self._wanted
         self._where = _Watched(wanted.where) if wanted.where and may_skip else None
-        optional = frozenset(wanted.columns) - {*keys, *self._preparation.predictions}
+        borrowable = set(wanted.columns) - set(self._preparation.predictions)
+        optional = wanted.optional.union(borrowable) - set(keys)
         request = replace(
             self._request(keys, wanted.columns), optional=optional, where=self._where, on_skip=wanted.on_skip
         )
         batches = read_ahead(read(request), self._prediction_batch, self.threads, self._ahead)
         for number, keyed in enumerate(batches):
             if not number:
-                self.borrowed = [name for name in wanted.columns if name not in keyed.batch.frame.columns]
+                self.borrowed = self._lacking(keyed.batch)
             self._check_own_columns(keyed.batch)
             yield keyed
 
@@ -118,6 +119,11 @@ class Sides:
         columns = [batch.frame.get_column(name) for name in own]
         return Keyed.of(_with_keys(batch, self.own_keys, columns), len(self.own_keys))
 
+    def _lacking(self, predictions: Batch) -> list[str]:
+        """A column that the scan can do without is never sought among the labels."""
+        excused = {*predictions.frame.columns, *self._wanted.optional}
+        return [name for name in self._wanted.columns if name not in excused]
+
     def _check_own_columns(self, batch: Batch) -> None:
         """Which side a column comes from must not depend on the order of the files."""
         present = batch.frame.columns
@@ -127,7 +133,7 @@ class Sides:
                 "Give it to all the predictions or to none.",
                 batch.place(0),
             )
-        if lacking := [name for name in self._wanted.columns if name not in present and name not in self.borrowed]:
+        if lacking := [name for name in self._lacking(batch) if name not in self.borrowed]:
             shown = [name for name in present if name not in key_names(len(self.own_keys))]
             Request(tuple(lacking)).resolve(list(dict.fromkeys([*self.own_keys, *shown])), batch.place(0).source)
 
