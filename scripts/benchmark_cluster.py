@@ -14,7 +14,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.measuring import duration, race
+from benchmarks.measuring import race
+from benchmarks.rows import amount
 
 import streammetrics as sm
 
@@ -24,13 +25,13 @@ FILES = 20
 
 def write_files(path, rows):
     # Imported here, since Dask's workers run this script's imports and should start as a real cluster's do.
-    from benchmarks.data import ROW_GROUP, frame
+    from benchmarks.columns import frame
 
     path.mkdir()
     step = math.ceil(rows / FILES)
     for start in range(0, rows, step):
         piece = frame(["y", "p", "store"], start, min(step, rows - start), rows)
-        piece.write_parquet(path / f"{start:012}.parquet", compression="snappy", row_group_size=ROW_GROUP)
+        piece.write_parquet(path / f"{start:012}.parquet", compression="snappy", row_group_size=1_000_000)
 
 
 def ours(source, **options):
@@ -111,7 +112,7 @@ def main():
                     math.isclose(*pair, rel_tol=1e-9) for pair in zip(answers[name], answers[peer], strict=True)
                 ):
                     raise SystemExit(f"{name} gives {answers[name]}, but {peer} gives {answers[peer]}")
-                print(f"{engine:<7}{name:<36}{duration(taken):>9}{seconds[peer] / taken:>8.2f}x", flush=True)
+                print(f"{engine:<7}{name:<36}{amount(taken, 's'):>9}{seconds[peer] / taken:>8.2f}x", flush=True)
 
 
 if __name__ == "__main__":

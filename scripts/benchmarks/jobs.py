@@ -2,10 +2,8 @@
 
 import functools
 import itertools
-import os
 import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -15,13 +13,13 @@ import polars as pl
 
 import streammetrics as sm
 from benchmarks import peers
-from benchmarks.data import frame
-from benchmarks.measuring import duration, peak_memory, race, summary
-from benchmarks.scans import evaluate
+from benchmarks.columns import frame
+from benchmarks.data import in_words
+from benchmarks.measuring import COMMAND, peak_memory, process, race, variables
+from benchmarks.others import CSV, MAIN, SMALL_FILES, WHOLE
+from benchmarks.rows import Figure, Timing
+from benchmarks.scans import PAIR, PAIR_FLAGS, compare, evaluate
 
-PAIR = {"y_true": "y", "y_pred": ["p"]}
-COMMAND = [sys.executable, "-m", "streammetrics"]
-PAIR_FLAGS = ["--y-true", "y", "--y-pred", "p"]
 WITH_SCIKIT_LEARN = """
 import sys, pandas as pd
 from sklearn import metrics as m
@@ -32,20 +30,18 @@ for f in (m.mean_squared_error, m.mean_absolute_error, m.r2_score, m.mean_absolu
 """
 
 
-def process(*arguments, **variables):
-    return lambda: (
-        subprocess.run(arguments, check=True, capture_output=True, text=True, env=os.environ | variables).stdout
-    )
+def times(what, steps, repeats):
+    for name, seconds in race(steps, repeats)[0].items():
+        yield Figure(f"{what}: {name}", seconds, "s")
 
 
-def times(contenders, repeats):
-    return "  ".join(f"{name} {duration(seconds)}" for name, seconds in race(contenders, repeats)[0].items())
+def for_each_call(what, contenders, repeats, calls):
+    return Timing(what, {name: seconds / calls for name, seconds in race(contenders, repeats)[0].items()})
 
 
 def partial_sums():
-    y, p = pl.col("y"), pl.col("p")
-    e = p - y
-    terms = (e * e, e.abs(), e, (e / y).abs(), ((1 + p) / (1 + y)).log() ** 2, y, y * y)
+    y = pl.col("y")
+    terms = (*peers.losses(y, pl.col("p")).values(), y, y * y)
     return [pl.len(), *(term.sum().alias(str(i)) for i, term in enumerate(terms))]
 
 
@@ -61,7 +57,7 @@ def small_updates(data, repeats):
     def polars():
         return [pl.DataFrame({"y": y, "p": p}).select(sums).row(0) for _ in range(calls)]
 
-    yield summary(race({"ours": ours, "Polars": polars}, repeats)[0], calls)
+    yield for_each_call("`update` on arrays of 1,000 rows", {"ours": ours, "Polars": polars}, repeats, calls)
 
 
 def small_batches(data, repeats):
@@ -83,7 +79,8 @@ def small_batches(data, repeats):
             .sum()
         )
 
-    yield summary(race({"ours": ours, "Polars": polars}, repeats)[0], len(batches))
+    what = "`update` on 1,000-row Arrow batches, into 100,000 groups"
+    yield for_each_call(what, {"ours": ours, "Polars": polars}, repeats, len(batches))
 
 
 def sources(data, repeats):
@@ -109,21 +106,18 @@ def sources(data, repeats):
         contenders["arrays"] = functools.partial(
             sm.evaluate, y_true=pandas["y"].to_numpy(), y_pred=pandas["p"].to_numpy()
         )
-        yield f"{count:,} rows: {times(contenders, repeats)}"
+        yield from times(f"`evaluate` on {in_words(count)}", contenders, repeats)
 
 
 def start_up(data, repeats):
     path = data.file(["y", "p"], "csv", 1000)
-    ours = [*COMMAND, "evaluate", path, *PAIR_FLAGS]
-    yield summary(
-        race({"ours": process(*ours), "pandas": process(sys.executable, "-c", WITH_SCIKIT_LEARN, path)}, 3 * repeats)[0]
-    )
-    with tempfile.TemporaryDirectory() as cache:
-        start = time.perf_counter()
-        process(*ours, NUMBA_CACHE_DIR=cache)()
-        yield f"first use, with compiling: {duration(time.perf_counter() - start)}"
-    large = process(*COMMAND, "evaluate", data.file(["y", "p"]), *PAIR_FLAGS)
-    yield times({"--help": process(*COMMAND, "--help"), f"{data.rows:,} rows": large}, repeats)
+    contenders = {
+        "ours": process(*COMMAND, "evaluate", path, *PAIR_FLAGS),
+        "pandas": process(sys.executable, "-c", WITH_SCIKIT_LEARN, path),
+    }
+    yield Timing("The whole command on a 1,000-row CSV", race(contenders, 3 * repeats)[0])
+    large = process(*COMMAND, "evaluate", WHOLE(data), *PAIR_FLAGS)
+    yield from times("The whole command", {"`--help`": process(*COMMAND, "--help"), WHOLE.size(data): large}, repeats)
 
 
 def _slowly(source, **options):
@@ -134,26 +128,17 @@ def _slowly(source, **options):
     evaluate(source, **options)
 
 
-def memory(data, repeats):
-    """Ten times the rows (one file under ten names), many Polars threads, and a slow consumer."""
-    for columns, kind, share, options in (
-        (["y", "p"], "parquet", 1, {}),
-        (["y", "p", "region"], "parquet", 1, {"by": "region", "metrics": "mae,median_ae"}),
-        (["y", "p", "store", "region", "ts", "w"], "csv", 0.2, {}),
+def back_pressure(data, repeats):
+    """Reading must not run far ahead of a slow consumer, nor when Polars has many threads."""
+    for what, file, options in (
+        ("Parquet", WHOLE, PAIR),
+        ("Parquet by a text key, with a quantile", MAIN, PAIR | {"by": "region", "metrics": "mae,median_ae"}),
+        ("CSV", CSV, PAIR),
     ):
-        path, options = data.file(columns, kind, int(data.rows * share)), PAIR | options
-        with tempfile.TemporaryDirectory(dir=data.folder) as tenfold:
-            for number in range(10):
-                os.link(path, f"{tenfold}/{number}.{kind}")
-            figures = [
-                f"{name} {peak_memory(evaluate, source, **options)}"
-                for name, source in (("1x", path), ("10x", tenfold))
-            ]
-        figures.append(f"slow consumer {peak_memory(_slowly, path, **options)}")
-        os.environ["POLARS_MAX_THREADS"] = "32"
-        figures.append(f"32 Polars threads {peak_memory(evaluate, path, **options)}")
-        del os.environ["POLARS_MAX_THREADS"]
-        yield f"{kind}{' by text key' if 'by' in options else ''}: {'  '.join(figures)}"
+        yield Figure(f"{what}: a slow consumer", peak_memory(_slowly, file(data), **options), "MB")
+        with variables(POLARS_MAX_THREADS="32"):
+            peak = peak_memory(evaluate, file(data), **options)
+        yield Figure(f"{what}: `POLARS_MAX_THREADS=32`", peak, "MB")
 
 
 def _timed_on(cores, path, options):
@@ -168,15 +153,10 @@ def _timed_on(cores, path, options):
 
 
 def cores(data, repeats):
-    for columns, kind, share, by in (
-        (["y", "p"], "parquet", 1, []),
-        (["y", "p", "store"], "parquet", 1, ["store"]),
-        (["y", "p", "store", "region", "ts", "w"], "csv", 0.2, []),
-    ):
-        path = data.file(columns, kind, int(data.rows * share))
-        turns = [[_timed_on(count, path, PAIR | {"by": by}) for count in (1, 2)] for _ in range(repeats)]
+    for what, file, by in (("Parquet", WHOLE, []), ("1,000 groups", MAIN, ["store"]), ("CSV", CSV, [])):
+        turns = [[_timed_on(count, file(data), PAIR | {"by": by}) for count in (1, 2)] for _ in range(repeats)]
         one, two = map(statistics.median, zip(*turns, strict=True))
-        yield f"{kind}{' by store' if by else ''}: one core {duration(one)}  two {duration(two)}  = {one / two:.2f}x"
+        yield Figure(f"The gain from a second core: {what}", one / two, "x")
 
 
 def large_state(data, repeats):
@@ -191,12 +171,14 @@ def large_state(data, repeats):
             "finalize": one.finalize,
             "show": process(*COMMAND, "show", str(path), "--sort", "-mae", "--limit", "10"),
         }
-        yield f"{groups:,} groups: {times(steps, repeats)}  {path.stat().st_size / 2**20:,.0f} MB"
+        yield from times(f"{groups:,} groups", steps, repeats)
+        yield Figure(f"{groups:,} groups: size", path.stat().st_size / 2**20, "MB")
+        path.unlink()
 
 
 def many_states(data, repeats):
     rows = frame(["y", "p", "region"], 0, 1000, 1000)
-    for count in (data.rows // 100_000, data.rows // 10_000):
+    for count in (max(data.rows // 100_000, 1), data.rows // 10_000):
 
         def make(folder, count=count):
             folder.mkdir()
@@ -204,11 +186,11 @@ def many_states(data, repeats):
                 (folder / f"{number}.state").write_bytes(sm.Accumulator(**PAIR, by="region").update(rows).to_bytes())
 
         merge = process(*COMMAND, "merge", data.made(f"states-{count}", make), "-o", str(data.folder / "merged.state"))
-        yield times({f"{count:,} states of 50 groups, whole process": merge}, repeats)
+        yield from times("The `merge` command", {f"{count:,} states of 50 groups": merge}, repeats)
 
 
 def join(data, repeats):
-    """DuckDB gets a budget of 500 MB, under which it spills as we do."""
+    """Both get a budget of 500 MB, under which they spill."""
     predictions, labels = (data.file(["id", name], "shuffled.parquet", data.rows // 2) for name in ("p", "y"))
     ours = PAIR | {"labels": labels, "on": "id"}
     theirs = PAIR | {
@@ -216,15 +198,17 @@ def join(data, repeats):
         "settings": ["memory_limit = '500MB'", f"temp_directory = '{data.folder}/spill'"],
     }
     contenders = {"ours": lambda: evaluate(predictions, **ours), "DuckDB": lambda: peers.with_duckdb(None, **theirs)}
-    seconds, answers = race(contenders, repeats)
-    peers.check_agreement(answers["ours"], answers["DuckDB"], "DuckDB")
-    peaks = peak_memory(evaluate, predictions, **ours), peak_memory(peers.with_duckdb, None, **theirs)
-    yield "{}  ours {}  DuckDB {}".format(summary(seconds), *peaks)
+    with variables(STREAMMETRICS_MEMORY_LIMIT="500MB"):
+        timing = compare(f"Shuffled labels with a budget of 500 MB, {in_words(data.rows // 2)}", contenders, repeats)
+        peak = peak_memory(evaluate, predictions, **ours)
+    yield timing
+    yield Figure("Peak memory", peak, "MB")
+    yield Figure("DuckDB's peak memory", peak_memory(peers.with_duckdb, None, **theirs), "MB")
 
 
 def monitor(data, repeats):
     """Whole processes, as cron would start them."""
-    small, numbers = data.file(["y", "p"], "files", max(data.rows // 20, 5000)), itertools.count()
+    small, numbers = SMALL_FILES(data), itertools.count()
     with tempfile.TemporaryDirectory(dir=data.folder) as scratch:
 
         def run(folder, store):
@@ -234,7 +218,7 @@ def monitor(data, repeats):
             "monitor": lambda: run(small, next(numbers)),
             "evaluate": process(*COMMAND, "evaluate", small, *PAIR_FLAGS),
         }
-        yield f"first run over 5,000 files: {times(first, repeats)}"
+        yield from times("The first run over 5,000 files", first, repeats)
         for known in (100, 10_000):
             folder, files = Path(scratch, str(known)), itertools.cycle(sorted(Path(small).iterdir()))
             folder.mkdir()
@@ -246,14 +230,13 @@ def monitor(data, repeats):
                 arrive()
             idle = functools.partial(run, str(folder), f"known-{known}")
             runs = {"nothing new": idle, "one new": lambda idle=idle, arrive=arrive: arrive() or idle()}
-            yield f"{known:,} known: {times(runs, repeats)}"
+            yield from times(f"{known:,} files known", runs, repeats)
 
 
 def report(data, repeats):
-    for count in (1000, data.rows):
-        path = data.file(["y", "p", "store", "ts"], rows=count)
+    for path in (data.file(["y", "p", "store", "ts"], rows=1000), MAIN(data)):
         result = sm.evaluate(path, **PAIR, by="store", time="ts", explain=True)
-        yield f"{count:,} rows in {len(result):,} groups: {times({'to_html': result.to_html}, repeats)}"
+        yield from times(f"{len(result):,} groups", {"`to_html`": result.to_html}, repeats)
 
 
 WORKLOADS = {
@@ -263,7 +246,7 @@ WORKLOADS = {
         small_batches,
         sources,
         start_up,
-        memory,
+        back_pressure,
         cores,
         large_state,
         many_states,

@@ -1,5 +1,6 @@
 """Time and memory."""
 
+import contextlib
 import multiprocessing
 import os
 import re
@@ -9,56 +10,81 @@ import sysconfig
 import time
 from pathlib import Path
 
+from benchmarks.rows import NOT_PEERS
+
 COMMAND = [str(Path(sysconfig.get_path("scripts"), "streammetrics"))]
+
+_LONG_ROUND = 2  # seconds
+_SLOW_PEER, _VERY_SLOW_PEER = 1, 10  # seconds, beside which a cold start is small
+_CLEARLY_SLOWER = 1.5
 
 
 def process(*arguments, **variables):
+    """A function that runs a command and gives its output. Python keeps bytecode, as it does for users."""
     environment = os.environ | variables
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
-    return lambda: subprocess.run(arguments, check=True, capture_output=True, text=True, env=environment).stdout
+
+    def run():
+        done = subprocess.run(arguments, capture_output=True, text=True, env=environment)
+        if done.returncode:
+            raise RuntimeError(f"{Path(arguments[0]).name} exited with {done.returncode}: {done.stderr[-500:]}")
+        return done.stdout
+
+    return run
+
+
+def timed(run):
+    start = time.perf_counter()
+    answer = run()
+    return time.perf_counter() - start, answer
 
 
 def race(contenders, repeats):
-    """Each contender's median seconds, and its answer. The first round warms up, and is not timed."""
-    answers = {name: run() for name, run in contenders.items()}
-    seconds = {name: [] for name in contenders}
-    for _ in range(repeats):
-        for name, run in contenders.items():
-            start = time.perf_counter()
-            run()
-            seconds[name].append(time.perf_counter() - start)
-    return {name: statistics.median(times) for name, times in seconds.items()}, answers
+    """Each contender's median seconds, and its answer. They take turns, so the first warms the page cache.
+
+    The first round is only a warm-up, unless it is long and there are enough repeats for the median to set a cold
+    start aside. A peer that is clearly out of the running is timed in that round alone.
+    """
+    first, answers = {}, {}
+    for name, run in contenders.items():
+        first[name], answers[name] = timed(run)
+    settled = {name: first[name] for name in _out_of_the_running(first)} if "ours" in first else {}
+    first_counts = repeats >= 3 and sum(first.values()) > _LONG_ROUND
+    seconds = {name: [first[name]] if first_counts else [] for name in contenders if name not in settled}
+    for _ in range(repeats - 1 if first_counts else repeats):
+        for name, times in seconds.items():
+            times.append(timed(contenders[name])[0])
+    return {name: settled.get(name) or statistics.median(seconds[name]) for name in contenders}, answers
 
 
-def summary(seconds, calls=1):
-    """Our time, the others', and the ratios to the best peer and to merely reading."""
-    ours = seconds["ours"]
-    peers = [time for name, time in seconds.items() if name not in ("ours", "read")]
-    parts = [f"{name} {duration(time / calls)}" for name, time in seconds.items()]
-    parts += [f"= {min(peers) / ours:.2f}x the best peer"] if peers else []
-    parts += [f"{ours / seconds['read']:.2f}x read"] if "read" in seconds else []
-    return "  ".join(parts)
-
-
-def duration(seconds):
-    return (
-        f"{seconds:.3g} s"
-        if seconds >= 0.1
-        else f"{seconds * 1e3:.3g} ms"
-        if seconds >= 1e-3
-        else f"{seconds * 1e6:.3g} µs"
-    )
+def _out_of_the_running(seconds):
+    peers = {name: taken for name, taken in seconds.items() if name not in NOT_PEERS}
+    best = min(peers.values(), default=0)
+    too_slow = min(max(_SLOW_PEER, _CLEARLY_SLOWER * best), _VERY_SLOW_PEER)
+    return [name for name, taken in peers.items() if taken > too_slow]
 
 
 def peak_memory(function, *arguments, **keywords):
-    """The most anonymous memory that a fresh process holds during a call. Mapped files do not count."""
-    process = multiprocessing.get_context("spawn").Process(target=function, args=arguments, kwargs=keywords)
-    process.start()
-    status, peak = Path(f"/proc/{process.pid}/status"), 0
-    while process.is_alive():
+    """The most anonymous memory that a fresh process holds during a call, in MB. Mapped files do not count."""
+    child = multiprocessing.get_context("spawn").Process(target=function, args=arguments, kwargs=keywords)
+    child.start()
+    status, peak = Path(f"/proc/{child.pid}/status"), 0
+    while child.is_alive():
         found = re.search(r"RssAnon:\s+(\d+)", status.read_text()) if status.exists() else None
         peak = max(peak, int(found[1]) if found else 0)
         time.sleep(0.004)
-    if process.exitcode:
-        raise SystemExit(f"{function.__name__} failed")
-    return f"{peak / 1024:,.0f} MB" if peak else "memory unknown"
+    if child.exitcode:
+        raise RuntimeError(f"{function.__name__} exited with {child.exitcode}")
+    return peak / 1024 or None  # only Linux says
+
+
+@contextlib.contextmanager
+def variables(**values):
+    """Sets environment variables, for the processes that start meanwhile."""
+    before = dict(os.environ)
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)

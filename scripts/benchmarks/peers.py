@@ -3,6 +3,7 @@
 Each takes streammetrics' options, and returns a frame of groups with a column per metric and model.
 """
 
+import functools
 import glob
 import os
 
@@ -11,25 +12,41 @@ import polars as pl
 
 METRICS = ("ssr", "mse", "rmse", "mae", "bias", "r2", "mape", "msle")
 QUANTILES = {"median_ae": 0.5, "quantile_ae@0.95": 0.95}
-_UNITS = {"1h": "hour", "1d": "day"}
+_UNITS = {"1h": ("hour", 3600 * 10**6), "1d": ("day", 86400 * 10**6)}
+
+
+def pattern(path):
+    """A file's path, or a pattern for the data files in a folder."""
+    if not os.path.isdir(path):
+        return path
+    return f"{path}/*{os.path.splitext(next(glob.iglob(f'{path}/[!_]*')))[1]}"
 
 
 def scan(source):
-    if isinstance(source, pl.DataFrame):
+    if isinstance(source, pl.DataFrame | pl.LazyFrame):
         return source.lazy()
-    first = min(glob.glob(f"{source}/*")) if os.path.isdir(source) else source
-    reader = (
-        pl.scan_parquet if first.endswith("parquet") else pl.scan_ndjson if first.endswith("jsonl") else pl.scan_csv
-    )
-    return reader(f"{source}/*" if os.path.isdir(source) else source)
+    files = pattern(source)
+    if files.endswith("parquet"):
+        return pl.scan_parquet(files)
+    if files.endswith("jsonl"):
+        return pl.scan_ndjson(files, schema={"y": pl.Float64, "p": pl.Float64})
+    return pl.scan_csv(files)
+
+
+def losses(y, p, textbook=False):
+    """The textbook form takes two logarithms for msle, as scikit-learn does. The tuned one takes one, of the ratio."""
+    e = p - y
+    log_ratio = p.log1p() - y.log1p() if textbook else ((1 + p) / (1 + y)).log()
+    return {"mse": e * e, "mae": e.abs(), "bias": e, "mape": (e / y).abs(), "msle": log_ratio**2}
 
 
 def with_polars(
     source, y_true, y_pred, weight=None, by=(), time=None, every=None, tz=None, metrics=None, where=None, textbook=False
 ):
-    """The textbook form takes two logarithms for msle, as scikit-learn does. The tuned one takes one, of the ratio."""
+    """`where` is SQL, or an expression."""
     plan, keys = scan(source), [pl.col(name) for name in by]
-    plan = plan.filter(pl.sql_expr(where)) if where else plan
+    if where is not None:
+        plan = plan.filter(pl.sql_expr(where) if isinstance(where, str) else where)
     if time:
         times = pl.col(time).str.to_datetime("%Y-%m-%dT%H:%M:%SZ") if time == "text_ts" else pl.col(time)
         keys.append((times.dt.convert_time_zone(tz) if tz else times).dt.truncate(every))
@@ -38,58 +55,52 @@ def with_polars(
     sums, finished = [], []
     for name in y_pred:
         y, p = pl.col(y_true).cast(pl.Float64), pl.col(name).cast(pl.Float64)
-        e = p - y
         if metrics == list(QUANTILES):
-            sums += [e.abs().quantile(q, "linear").alias(f"{metric} {name}") for metric, q in QUANTILES.items()]
+            sums += [(p - y).abs().quantile(q, "linear").alias(f"{metric} {name}") for metric, q in QUANTILES.items()]
             continue
-        losses = {
-            "mse": e * e,
-            "mae": e.abs(),
-            "bias": e,
-            "mape": (e / y).abs(),
-            "msle": (p.log1p() - y.log1p() if textbook else ((1 + p) / (1 + y)).log()) ** 2,
-        }
+        terms = losses(y, p, textbook)
         if weight:
             w = pl.col(weight)
-            sums += [((w * loss).sum() / w.sum()).alias(f"{metric} {name}") for metric, loss in losses.items()]
+            sums += [((w * loss).sum() / w.sum()).alias(f"{metric} {name}") for metric, loss in terms.items()]
             total, variance = w.sum(), (w * y * y).sum() / w.sum() - ((w * y).sum() / w.sum()) ** 2
         else:
-            sums += [loss.mean().alias(f"{metric} {name}") for metric, loss in losses.items()]
+            sums += [loss.mean().alias(f"{metric} {name}") for metric, loss in terms.items()]
             total, variance = pl.len(), y.var(ddof=0)
         mse = pl.col(f"mse {name}")
         finished += [(mse * pl.col("total")).alias(f"ssr {name}"), mse.sqrt().alias(f"rmse {name}")]
         finished.append((1 - mse / pl.col("variance")).alias(f"r2 {name}"))
     sums += [total.alias("total"), variance.alias("variance")] if finished else []
-    return (
-        (plan.group_by(keys).agg(sums) if keys else plan.select(sums))
-        .with_columns(finished)
-        .collect(engine="streaming")
-    )
+    plan = plan.group_by(keys).agg(sums) if keys else plan.select(sums)
+    return plan.with_columns(finished).collect(engine="streaming")
 
 
-def with_duckdb(
-    source,
-    y_true,
-    y_pred,
-    weight=None,
-    by=(),
-    time=None,
-    every=None,
-    tz=None,
-    metrics=None,
-    where=None,
-    settings=(),
-    table=None,
-):
-    connection, keys, columns = duckdb.connect(), [f'"{name}"' for name in by], []
-    for setting in (f"TimeZone = '{tz or 'UTC'}'", "enable_progress_bar = false", *settings):
+@functools.cache
+def _connection(*settings):
+    """Connecting is left out of the timing, as importing is."""
+    connection = duckdb.connect()
+    for setting in ("enable_progress_bar = false", *settings):
         connection.execute(f"SET {setting}")
+    return connection
+
+
+def with_duckdb(source, tz=None, settings=(), table=None, **options):
+    connection = _connection(f"TimeZone = '{tz or 'UTC'}'", *settings)
     if isinstance(source, pl.DataFrame):
         connection.register(table := "predictions", source.to_arrow())
-    elif not table:
-        table = f"'{source}/*{os.path.splitext(os.listdir(source)[0])[1]}'" if os.path.isdir(source) else f"'{source}'"
+    elif source and source.endswith("jsonl"):
+        table = f"read_ndjson('{source}', columns = {{y: 'DOUBLE', p: 'DOUBLE'}})"
+    return connection.sql(query(table or f"'{pattern(source)}'", tz=tz, **options)).pl()
+
+
+def query(table, y_true, y_pred, weight=None, by=(), time=None, every=None, tz=None, metrics=None, where=None):
+    keys, columns = [f'"{name}"' for name in by], []
     if time:
-        keys.append(f"date_trunc('{_UNITS[every]}', {time}{'' if tz else '::TIMESTAMP'})")
+        unit, microseconds = _UNITS[every]
+        instant = f"{time}::TIMESTAMP" if time == "text_ts" else time
+        # Dividing is several times as fast as date_trunc, which consults a calendar for each row.
+        keys.append(
+            f"date_trunc('{unit}', {time}) AS bucket" if tz else f"epoch_us({instant}) // {microseconds} AS bucket"
+        )
     for name in y_pred:
         y, p = f"{y_true}::DOUBLE", f"{name}::DOUBLE"
         e = f"({p} - {y})"
@@ -115,7 +126,7 @@ def with_duckdb(
         columns += [f'{formula} AS "{metric} {name}"' for metric, formula in zip(METRICS, formulas, strict=True)]
     where = f"{y_true} IS NOT NULL AND {y_pred[0]} IS NOT NULL" if y_true.endswith("nulls") else where
     clauses = f"{f'WHERE {where}' if where else ''} {'GROUP BY ALL' if keys else ''}"
-    return connection.sql(f"SELECT {', '.join(keys + columns)} FROM {table} {clauses}").pl()
+    return f"SELECT {', '.join(keys + columns)} FROM {table} {clauses}"
 
 
 def with_pandas(source, y_true, y_pred):
@@ -138,13 +149,16 @@ def with_pandas(source, y_true, y_pred):
     return pl.DataFrame({f"{metric} {name}": value for metric, value in zip(METRICS, values, strict=True)})
 
 
-def check_agreement(ours, theirs, peer):
-    """Compares each metric's sorted values over the groups."""
-    for column in theirs.columns:
-        metric, _, model = column.partition(" ")
-        if metric in (*METRICS, *QUANTILES):
-            mine = ours.filter(y_pred=model)[metric].drop_nulls().sort()
-            other = theirs[column].filter(theirs[column].is_finite()).sort()
+def check_agreement(answers):
+    """Compares each peer's "METRIC MODEL" columns with our frame, by their sorted values over the groups."""
+    for peer in answers.keys() - {"ours", "read"}:
+        compared = [column for column in answers[peer].columns if column.count(" ") == 1]
+        if not compared:
+            raise ValueError(f"{peer} gave no metric")
+        for column in compared:
+            metric, model = column.split()
+            mine = answers["ours"].filter(y_pred=model)[metric].drop_nulls().sort()
+            other = answers[peer][column].filter(answers[peer][column].is_finite()).sort()
             tolerance = 0.005 if metric in QUANTILES else 1e-7
             if len(mine) != len(other) or not mine.is_close(other, rel_tol=tolerance, abs_tol=1e-9).all():
-                raise SystemExit(f"{peer} disagrees on {column}: {other[0]} against our {mine[0]}")
+                raise ValueError(f"{peer} disagrees on {column}: {list(other[:3])} against our {list(mine[:3])}")

@@ -14,13 +14,20 @@ class Timing:
     target: float | None = None
 
     @property
+    def best_peer(self):
+        return min((name for name in self.seconds if name not in NOT_PEERS), key=self.seconds.get)
+
+    @property
     def ratio(self):
-        """How many times as fast as the best peer we are."""
-        return min(taken for name, taken in self.seconds.items() if name not in NOT_PEERS) / self.seconds["ours"]
+        return self.seconds[self.best_peer] / self.seconds["ours"]
+
+    @property
+    def missed(self):
+        return self.target is not None and self.ratio < self.target
 
     def __str__(self):
         times = "  ".join(f"{name} {amount(taken, 's')}" for name, taken in self.seconds.items())
-        verdict = f", target {self.target:g}x {outcome(self.ratio >= self.target)}" if self.target else ""
+        verdict = f", target {self.target:g}x {_outcome(self)}" if self.target else ""
         return f"{times}  = {self.ratio:.2f}x the best peer{verdict}  ({self.what})"
 
 
@@ -33,15 +40,17 @@ class Figure:
     unit: str
     limit: float | None = None
 
+    @property
+    def missed(self):
+        return self.limit is not None and self.value >= self.limit
+
     def __str__(self):
-        verdict = (
-            f", target under {amount(self.limit, self.unit)} {outcome(self.value < self.limit)}" if self.limit else ""
-        )
+        verdict = f", target under {amount(self.limit, self.unit)} {_outcome(self)}" if self.limit else ""
         return f"{amount(self.value, self.unit)}{verdict}  ({self.what})"
 
 
-def outcome(met):
-    return "met" if met else "MISSED"
+def _outcome(row):
+    return "MISSED" if row.missed else "met"
 
 
 def amount(value, unit):
