@@ -4,7 +4,6 @@ from benchmarks import peers
 from benchmarks.data import File
 from benchmarks.files import PAIR
 from benchmarks.scans import scan_in_detail as scan
-from streammetrics.metrics.catalogue import CATALOGUE
 
 _VARIANTS = ("p2", "w", "y_int", "p_float32", "y_nulls", "p_nulls")
 _KEYS = ("store", "region", "user", "sparse", "zipf", "url", "ts", "shuffled_ts")
@@ -17,11 +16,11 @@ CSV = File(_IN_TEXT, 20e6, "csv")
 SMALL_FILES = File(PAIR, 5e6, "files")
 _FRAME = File((*PAIR, "region"), 10e6)
 
-
-def _point_metrics():
-    """Those that need only a prediction and a baseline, and no history or distribution."""
-    return [entry.example.replace("covered", "w") for entry in CATALOGUE]
-
+_MANY_METRICS = (
+    "ssr,mse,rmse,mae,bias,r2,mape,mape_nonzero,msle,rmsle,wape,smape,max_error,explained_variance,"
+    "pinball@0.9,tweedie@1.5,poisson_deviance,gamma_deviance,nrmse,adjusted_r2@5,pearson,huber@1,within@5,"
+    "within@10%,median_ae,quantile_ae@0.95,skill,relative_mae,mse_diff,mae_diff,mean@w"
+)
 
 WORKLOADS = {
     "whole": scan("One Snappy Parquet file", WHOLE, with_pandas=True, textbook=True),
@@ -58,6 +57,6 @@ WORKLOADS = {
     "explain": scan("With `explain`; the peers give only the metrics", WHOLE, extra={"explain": True}, textbook=True),
     "intervals": scan("With `ci`; the peers give none", WHOLE, extra={"ci": 0.95}),
     "every-metric": scan(
-        "Every point metric; the peers give the 8 defaults", MAIN, extra={"baseline": "p2", "metrics": _point_metrics()}
+        "31 metrics; the peers give the 8 defaults", MAIN, extra={"baseline": "p2", "metrics": _MANY_METRICS}
     ),
 }
