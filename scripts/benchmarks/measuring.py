@@ -14,8 +14,8 @@ from benchmarks.rows import NOT_PEERS
 
 COMMAND = [str(Path(sysconfig.get_path("scripts"), "streammetrics"))]
 
-_LONG_ROUND = 2  # seconds
-_SLOW_PEER, _VERY_SLOW_PEER = 1, 10  # seconds, beside which a cold start is small
+_LONG_ROUND = 1  # seconds
+_SLOW_PEER, _VERY_SLOW_PEER = 0.5, 10  # seconds, beside which a cold start is small
 _CLEARLY_SLOWER = 1.5
 
 
