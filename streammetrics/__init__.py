@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from streammetrics.api import evaluate, load
     from streammetrics.monitor.monitor import Monitor
     from streammetrics.result import Result
+    from streammetrics.scoring import scorer
 
 __all__ = [
     "Accumulator",
@@ -31,6 +32,7 @@ __all__ = [
     "StreamMetricsError",
     "evaluate",
     "load",
+    "scorer",
 ]
 
 # Imported on first use, so that --help waits for neither Polars nor Numba.
@@ -40,6 +42,7 @@ _MODULES = {
     "load": "api",
     "Monitor": "monitor.monitor",
     "Result": "result",
+    "scorer": "scoring",
 }
 
 

@@ -9,12 +9,12 @@ from typing import Any, Self, Unpack
 from streammetrics.errors import OptionError
 from streammetrics.execution.arrays import Arrays, fitted, fitted_to_files
 from streammetrics.execution.engines import scan_anywhere
+from streammetrics.execution.inputs import RAISE_FOR_PREDICTIONS
 from streammetrics.execution.scan import file_parts
 from streammetrics.options import Reading, Spec, View
 from streammetrics.options.keywords import ReadingOptions, SpecOptions, ViewOptions
 from streammetrics.resources.forks import refuse_lost_pools
 from streammetrics.result import Result
-from streammetrics.sources.rows import RAISE_FOR_PREDICTIONS
 from streammetrics.sources.source import Source
 from streammetrics.state import format as state_format
 from streammetrics.state.ledger import Ledger
@@ -44,16 +44,21 @@ class Accumulator:
         y_true: Any = None,
         y_pred: Any = None,
         weight: Any = None,
+        quantiles: Any = None,
+        sd: Any = None,
+        samples: Any = None,
         **options: Unpack[ReadingOptions],
     ) -> Self:
         """Add the rows of a source (files, frames or batches), or of arrays given by keyword."""
+        forms = {"quantiles": quantiles, "sd": sd, "samples": samples}
+        spread = {name: value for name, value in forms.items() if value is not None}
         if source is None:
-            self._add_arrays(Arrays(y_true, y_pred, weight), options)
-        elif y_true is None and y_pred is None and weight is None:
+            self._add_arrays(Arrays(y_true, y_pred, weight, spread), options)
+        elif y_true is None and y_pred is None and weight is None and not spread:
             self._add_source(source, Reading.of(options))
         else:
             raise OptionError(
-                "With a source, `y_true`, `y_pred` and `weight` are column names, and go to Accumulator()."
+                "With a source, `y_true`, `y_pred` and the like are column names, and go to Accumulator()."
             )
         return self
 
@@ -116,7 +121,7 @@ class Accumulator:
         return self.from_bytes, (self.to_bytes(),)
 
     def __repr__(self) -> str:
-        given = ", ".join(f"{name}={value!r}" for name, value in self.options.items() if value)
+        given = ", ".join(f"{name}={value!r}" for name, value in self._ledger.spec.chosen_options().items())
         return f"<Accumulator({given}) with {len(self.parts):,} parts>"
 
     def state(self) -> State:
@@ -164,7 +169,5 @@ class Accumulator:
         else:
             parts = [files[number] for number in sorted(done.files_with_rows & files.keys())]
             anonymous = done.rows > 0 and (not files or not done.files_with_rows <= files.keys())
-        provenance = Provenance(
-            tuple(file.name for file in source.files[:20]), (reading.where,), (*source.notes, *done.notes())
-        )
+        provenance = Provenance(source.given, (reading.where,), (*source.notes, *done.notes()))
         self._ledger.add(State(spec, done.tables, tuple(parts), provenance), anonymous)

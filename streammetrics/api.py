@@ -5,6 +5,7 @@ from typing import Any, Unpack
 
 from streammetrics.accumulator import Accumulator
 from streammetrics.errors import InputError
+from streammetrics.execution.arrays import options_for_arrays
 from streammetrics.options import Reading, Spec, View
 from streammetrics.options.declaring import deal
 from streammetrics.options.keywords import EvaluateOptions
@@ -13,7 +14,7 @@ from streammetrics.state.opening import open_state
 from streammetrics.state.state import State
 from streammetrics.statistics import terms
 from streammetrics.storage.whole_files import Location
-from streammetrics.views.plan import Plan, with_keys_for
+from streammetrics.views.plan import Plan, showing_given_keys, with_keys_for
 from streammetrics.views.reference import with_reference_opened
 from streammetrics.views.scores import Scores
 
@@ -27,22 +28,36 @@ def evaluate(
     y_true: Any = None,
     y_pred: Any = None,
     weight: Any = None,
+    quantiles: Any = None,
+    sd: Any = None,
+    samples: Any = None,
     **options: Unpack[EvaluateOptions],
 ) -> Result:
     """Score a source in one pass.
 
-    With a source, `y_true`, `y_pred` and `weight` name its columns. Without one, they are arrays.
+    With a source, `y_true`, `y_pred`, `weight`, `quantiles`, `sd` and `samples` name its columns.
+    Without one, they are arrays.
     """
-    columns = {"y_true": y_true, "y_pred": y_pred, "weight": weight}
+    columns = {
+        "y_true": y_true,
+        "y_pred": y_pred,
+        "weight": weight,
+        "quantiles": quantiles,
+        "sd": sd,
+        "samples": samples,
+    }
     accumulated, read, viewed = deal(options, Spec, Reading, View)
     if source is None:
         read |= columns
+        accumulated |= options_for_arrays(columns)
     else:
         accumulated |= columns
         read.setdefault("part", UNSAVED)
     view = with_reference_opened(View.of(viewed), read.get("storage_options"))
+    view = showing_given_keys(view, accumulated)
     accumulator = Accumulator(**with_keys_for(view, accumulated))
-    Plan.of(accumulator.state(), view)  # refuses now what would fail after the scan
+    if source is not None:
+        Plan.of(accumulator.state(), view)  # refuses now what would fail after the scan
     state = accumulator.update(source, **read).state()
     require_scored_rows(state)
     return Result(Scores.of(state, view))

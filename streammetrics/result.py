@@ -12,6 +12,7 @@ from streammetrics.errors import OptionError, suggestion
 from streammetrics.metrics.names import spelled
 from streammetrics.options import View
 from streammetrics.output import tables
+from streammetrics.output.data import as_flat_numbers
 from streammetrics.output.document import Document
 from streammetrics.text import wrap
 from streammetrics.views.checks import Check
@@ -84,6 +85,10 @@ class Result:
 
     def to_pandas(self) -> Any:
         return self._document.frame.to_pandas()
+
+    def to_dict(self) -> dict[str, float]:
+        """Flat numbers under names that MLflow accepts: mae for one row, v2/north/mae for several."""
+        return as_flat_numbers(self._document)
 
     def to_html(self) -> str:
         """A self-contained report with charts. Needs the `report` extra."""

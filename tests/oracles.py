@@ -180,6 +180,47 @@ SCIKIT_LEARN = {
 QUANTILES = {"median_ae": 0.5, **{f"quantile_ae@{level}": level for level in (0, 0.1, 0.95, 1)}}
 
 
+def _scaled(rows, power):
+    return np.average(abs(rows["p"] - rows["y"]) ** power / rows[f"scale_{power}"])
+
+
+# Each takes a pandas frame: of rows with their scales, or with a group's value for each model.
+BACKTESTS = {
+    "mase": lambda rows: _scaled(rows, 1),
+    "msse": lambda rows: _scaled(rows, 2),
+    "rmsse": lambda rows: _scaled(rows, 2) ** 0.5,
+    "rank@mae": lambda values: values.rank(axis=1).mean(),
+    "win_rate@mae": lambda values: (
+        values.apply(
+            lambda own: sum((own < values[name]) + (own == values[name]) / 2 for name in values if name != own.name)
+        ).mean()
+        / (values.shape[1] - 1)
+    ),
+}
+
+
+def _pinball(y, quantile, level):
+    return (y - quantile) * (level - (y < quantile))
+
+
+def _wis(y, forecast):
+    return 2 * np.mean([_pinball(y, values, level) for level, values in forecast.items()], axis=0)
+
+
+# Each row's score, from its truth and its forecast: quantiles by level, or a SciPy distribution.
+FORECASTS = {
+    "crps": _wis,
+    "wis": _wis,
+    "scaled_crps": _wis,  # over the mean of |y|
+    "coverage@80%": lambda y, q: (q[0.1] <= y) & (y <= q[0.9]),
+    "width@80%": lambda y, q: q[0.9] - q[0.1],
+    "winkler@80%": lambda y, q: q[0.9] - q[0.1] + 10 * ((q[0.1] - y) * (y < q[0.1]) + (y - q[0.9]) * (y > q[0.9])),
+    "pinball@0.9": lambda y, q: _pinball(y, q[0.9], 0.9),
+    "calibration@0.9": lambda y, q: y <= q[0.9],
+    "nll": lambda y, distribution: -distribution.logpdf(y),
+}
+
+
 def quantile(y, p, level, weights=None):
     return np.quantile(abs(p - y), level, weights=weights, method="linear" if weights is None else "inverted_cdf")
 

@@ -119,3 +119,34 @@ def test_metrics_are_described(cli):
     assert "pinball@α" in cli("metrics").stdout
     assert "Undefined: when a truth is zero" in cli("metrics", "mape").stdout
     assert "Did you mean 'mae'" in cli("metrics", "mean_absolut_error", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("failure", "message"),
+    [(MemoryError(), "out of memory"), (OSError(5, "Input/output error"), "Input/output"), (KeyError("x"), "KeyError")],
+)
+def test_no_failure_but_a_check_gives_status_1(cli, monkeypatch, failure, message):
+    def fail(*_, **__):
+        raise failure
+
+    Path("a.csv").write_text("y_true,y_pred\n1,2\n")
+    monkeypatch.setattr("streammetrics.accumulator.scan_anywhere", fail)
+    assert message in cli("evaluate", "a.csv", status=2).stderr
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+@pytest.mark.parametrize("arguments", [["evaluate", "a.csv", "--check", "mae<5"], ["metrics"], ["--help"]])
+def test_a_full_disk_gives_status_2_and_no_traceback(here, arguments):
+    Path("a.csv").write_text("y_true,y_pred\n1,2\n")
+    with open("/dev/full", "w") as full:
+        run = subprocess.run([sys.executable, "-m", "streammetrics", *arguments], stdout=full, stderr=subprocess.PIPE)
+    assert (run.returncode, run.stderr.count(b"\n"), b"No space left" in run.stderr) == (2, 1, True)
+
+
+def test_no_by_pools_over_keys_and_info_describes_a_state(cli):
+    Path("a.csv").write_text("k,t,y_true,y_pred\na,2024-01-01,0,1\nb,2024-01-01,0,3\nb,2024-01-09,0,9\n")
+    cli("evaluate", "a.csv", "--by", "k", "--time", "t", "--metrics", "mae", "--where", "y_pred<5", "--save", "a.state")
+    assert cli("show", "a.state", "--no-by", "--format", "csv").stdout.endswith("T00:00:00,y_true,y_pred,2,0,0,2.0\n")
+    said = " ".join(cli("info", "a.state").stdout.split())
+    for fact in ("by k", "sources a.csv", "filters y_pred<5", "parts 1 file", "from 2024-01-01", "can give mae, bias"):
+        assert fact in said

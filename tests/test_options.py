@@ -16,7 +16,7 @@ from streammetrics.options.reading import Policies
         (keywords.SpecOptions, [Spec], ()),
         (keywords.ReadingOptions, [Reading], ()),
         (keywords.ViewOptions, [View], ()),
-        (keywords.EvaluateOptions, [Spec, Reading, View], ("y_true", "y_pred", "weight")),
+        (keywords.EvaluateOptions, [Spec, Reading, View], ("y_true", "y_pred", "weight", "quantiles", "sd", "samples")),
         (keywords.MonitorOptions, [Spec, Reading, Policies], ()),
     ],
 )

@@ -57,7 +57,7 @@ def test_results_published_to_six_places(evaluate):
 def test_several_models_and_their_zero_truths(evaluate):
     found = evaluate("forecast_cv.csv --y-true y --y-pred AutoNHITS --y-pred AutoTFT --y-pred AutoDeepAR")
     assert len(found["rows"]) == 3
-    assert f"{3 * 541:,} rows" in " ".join(found["notes"])
+    assert "(541 rows)" in " ".join(found["notes"])
 
 
 @pytest.mark.parametrize("name", NIST)

@@ -13,7 +13,7 @@ from streammetrics.execution.engines import dask_client
 from streammetrics.options import Reading, Spec, View
 from streammetrics.options.declaring import deal
 from streammetrics.sources.source import Source
-from streammetrics.views.plan import with_keys_for
+from streammetrics.views.plan import showing_given_keys, with_keys_for
 
 
 def evaluate(options: dict[str, Any]) -> int:
@@ -24,13 +24,14 @@ def evaluate(options: dict[str, Any]) -> int:
     presenter = Presenter(viewed, pooled, shown, reading.storage_options)
     if presenter.format == "html":
         accumulated["explain"] = True
+    presenter.view = showing_given_keys(presenter.view, accumulated)
     accumulator = Accumulator(**with_keys_for(presenter.view, accumulated))
     presenter.prepare(accumulator.state())
     if save == "-":
         raise OptionError("--save needs a file or URL.")
     source = Source.of(paths, reading)
-    labels = Source.of(reading.labels, reading) if reading.joins else Source()
-    inputs = [*(file.location for file in source.files + labels.files), *presenter.inputs]
+    others = [Source.of(given, reading) for given in (reading.labels, reading.history) if given is not None]
+    inputs = [*(file.location for each in (source, *others) for file in each.files), *presenter.inputs]
     check_destinations([save, presenter.output], inputs, reading.storage_options)
 
     if not save:

@@ -1,6 +1,7 @@
 """Arrays given by keyword: how they fill a spec's columns, and the short way to score a few."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ import polars as pl
 from streammetrics.errors import InputError, OptionError
 from streammetrics.kernels.compiling import Floats, kernel
 from streammetrics.options import Reading, Spec
-from streammetrics.sources.arrays import outputs
+from streammetrics.sources.arrays import as_array, outputs
 from streammetrics.sources.batch import BATCH_ROWS
 from streammetrics.sources.npy import unnamed_outputs
 from streammetrics.sources.source import Source, as_paths
@@ -35,14 +36,18 @@ class Shape(NamedTuple):
 
 
 class Arrays:
-    def __init__(self, y_true: Any, y_pred: Any, weight: Any) -> None:
-        if y_true is None or y_pred is None:
+    def __init__(self, y_true: Any, y_pred: Any, weight: Any, spread: Mapping[str, Any]) -> None:
+        """`spread` may hold `samples`, `sd` or `quantiles`."""
+        self._form = options_for_arrays({**spread, "y_pred": y_pred}) if spread else {}
+        self._spread = _spread_columns(spread, self._form) if spread else {}
+        if y_true is None or (y_pred is None and not self._spread):
             raise OptionError("Give a source, or both `y_true` and `y_pred` as arrays.")
         self._given = y_true, y_pred
-        self._truths, self._predictions = outputs(y_true, "y_true"), outputs(y_pred, "y_pred")
+        self._truths, self._predictions = outputs(y_true, "y_true"), [] if y_pred is None else outputs(y_pred, "y_pred")
         self._weights = [] if weight is None else outputs(weight, "weight")
         self.rows = len(self._truths[0])
-        for name, columns in (("y_pred", self._predictions), ("weight", self._weights)):
+        named = [("y_pred", self._predictions), ("weight", self._weights)]
+        for name, columns in (*named, *((name, [column]) for name, column in self._spread.items())):
             if columns and len(columns[0]) != self.rows:
                 raise InputError(
                     f"The arrays differ in length: `y_true` has {self.rows:,} rows and `{name}` {len(columns[0]):,}."
@@ -53,7 +58,9 @@ class Arrays:
     def fit(self, spec: Spec, may_adapt: bool) -> Spec:
         """The spec for these arrays. One that has no rows yet takes its outputs and weights from them."""
         names = self._pair_by_name(spec) if hasattr(self._given[1], "columns") else ()
-        shape = Shape(len(self._truths), len(self._predictions), bool(self._weights))
+        shape = Shape(len(self._truths), len(self._predictions) or 1, bool(self._weights))
+        if self._form or spec.is_probabilistic:
+            spec = self._with_form(spec, may_adapt)
         if shape == Shape.of(spec):
             return spec
         if may_adapt and Shape.of(adapted := with_shape(spec, shape, names)) == shape:
@@ -62,7 +69,7 @@ class Arrays:
 
     def ordinary_rows(self, spec: Spec, layout: Layout, skip_missing: bool) -> list[ModelRows] | None:
         """None if the arrays need a full scan: for threads, for options, or to locate a wrong value."""
-        if self.rows > BATCH_ROWS or spec.keys or spec.derive or spec.explain or layout.inputs:
+        if self.rows > BATCH_ROWS or spec.keys or spec.derive or spec.explain or spec.is_probabilistic or layout.inputs:
             return None
         weights, found = self._weights[0] if self._weights else NO_FLOATS, []
         for y, p in zip(self._truths * (len(self._predictions) // len(self._truths)), self._predictions, strict=True):
@@ -72,11 +79,29 @@ class Arrays:
         return found
 
     def source(self, spec: Spec) -> pl.DataFrame:
-        names = [*spec.y_true, *spec.y_pred, *filter(None, [spec.weight])]
+        spread = spec.models[0].forecast.spread
+        names = [*spec.y_true, *spec.y_pred[: len(self._predictions)], *filter(None, [spec.weight]), *spread]
         if len(set(names)) < len(names):
             raise OptionError("For arrays, `y_true`, `y_pred` and `weight` need names that differ.")
         truths, predictions = map(_as_stored, (self._truths, self._predictions), self._given)
-        return pl.DataFrame(dict(zip(names, [*truths, *predictions, *self._weights], strict=True)))
+        return pl.DataFrame(
+            dict(zip(names, [*truths, *predictions, *self._weights, *self._spread.values()], strict=True))
+        )
+
+    def _with_form(self, spec: Spec, may_adapt: bool) -> Spec:
+        if len(self._predictions) > 1:
+            raise OptionError("Arrays of `samples`, `sd` or `quantiles` are one model's. For several, give a table.")
+        if may_adapt and not spec.is_probabilistic:
+            named = {} if spec.y_pred == _UNNAMED.y_pred else {"y_pred": spec.y_pred}
+            return Spec.of({**spec.as_options(), "y_pred": None, **self._form, **named})
+        levels = [level for level, _ in self._form.get("quantiles", ())]
+        if (levels, "sd" in self._form, "samples" in self._form) != (
+            spec.quantile_levels,
+            bool(spec.sd),
+            bool(spec.samples),
+        ):
+            raise OptionError("These arrays and the accumulator differ in their `samples`, `sd` or `quantiles`.")
+        return spec
 
     def _pair_by_name(self, spec: Spec) -> tuple[str, ...]:
         """Put a frame's columns in the order of the spec, or else of the truth's frame, if they have those names."""
@@ -91,6 +116,29 @@ class Arrays:
         return tuple(order) if usable and not {*spec.y_true, "weight"} & {*order} else ()
 
 
+def options_for_arrays(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that arrays of a probabilistic forecast stand for."""
+    form = {option: option for option in ("sd", "samples") if given.get(option) is not None}
+    if (quantiles := given.get("quantiles")) is None:
+        return form if given.get("y_pred") is None or not form else {**form, "y_pred": "y_pred"}
+    if not isinstance(quantiles, Mapping):
+        raise OptionError("With no source, `quantiles` takes an array for each level: {0.1: low, 0.9: high}.")
+    return {**form, **Spec.checked({"quantiles": {level: f"quantile {level}" for level in quantiles}})}
+
+
+def _spread_columns(given: Mapping[str, Any], form: Mapping[str, Any]) -> dict[str, Any]:
+    by_name = {f"quantile {level}": values for level, values in given.get("quantiles", {}).items()}
+    columns: dict[str, Any] = {name: outputs(by_name[name], name)[0] for _, name in form.get("quantiles", ())}
+    if "sd" in form:
+        columns["sd"] = outputs(given["sd"], "sd")[0]
+    if "samples" in form:
+        samples = given["samples"]
+        if isinstance(samples, list | tuple) and all(isinstance(own, list | tuple | None) for own in samples):
+            samples = pl.Series(samples, dtype=pl.List(pl.Float64))  # the lists may differ in length
+        columns["samples"] = samples if isinstance(samples, pl.Series) else as_array(samples, "samples")
+    return columns
+
+
 def with_shape(spec: Spec, shape: Shape, prediction_names: tuple[str, ...] = ()) -> Spec:
     """Columns that the user has not named are numbered."""
     changes: dict[str, Any] = {"weight": spec.weight or ("weight" if shape.weighted else None)}
@@ -103,6 +151,9 @@ def with_shape(spec: Spec, shape: Shape, prediction_names: tuple[str, ...] = ())
 
 def fitted(spec: Spec, other: Spec) -> Spec:
     """What `spec` would have become, had it seen the arrays that `other` has."""
+    if not spec.is_probabilistic and other.is_probabilistic:
+        spec = replace(spec, quantiles=other.quantiles, sd=other.sd, samples=other.samples)
+        spec = replace(spec, y_pred=other.y_pred) if other.y_pred == (other.samples,) else spec
     return with_shape(spec, Shape.of(other), other.y_pred)
 
 

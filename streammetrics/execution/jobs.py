@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from streammetrics.errors import OptionError
 from streammetrics.execution.scan import preparation_for
@@ -32,31 +33,23 @@ class Job:
     @classmethod
     def of(cls, spec: Spec, reading: Reading) -> Job:
         preparation_for(spec, reading)  # refuses wrong options before any task starts
-        labels = reading.labels
         if reading.positional:
             raise OptionError(
                 "`positional` pairs rows by their order in the whole source, which workers do not see. "
                 "Match them with `on`, or leave out `executor`."
             )
-        if reading.joins:
-            if as_paths(labels) is None and not is_iceberg_table(labels):
-                raise OptionError(
-                    "With an `executor`, Dask or Spark, `labels` must be paths that every worker can read. "
-                    "Save them as Parquet, or join them to the predictions first."
-                )
-            labels = Source.of(labels, reading)
-            _refuse_pipes(labels.files)
+        others: dict[str, Any] = {
+            name: _listed(name, reading) for name in ("labels", "history") if getattr(reading, name) is not None
+        }
         # Each remote file carries its own client, so the options for one need not travel too.
-        return cls(
-            spec, replace(reading, labels=labels, storage_options=None, executor=None, threads=1, progress=False)
-        )
+        return cls(spec, replace(reading, **others, storage_options=None, executor=None, threads=1, progress=False))
 
     def columns(self, present: Sequence[str]) -> list[int]:
         """Which of a frame's columns the workers need."""
         request = preparation_for(self.spec, self.reading).request
         if keys := [own for own, _ in self.reading.on]:
             borrowable = frozenset(request.columns) - {*keys, *self.spec.y_pred}
-            request = Request((*keys, *request.columns), optional=borrowable)
+            request = Request((*keys, *request.columns), optional=borrowable | request.optional)
         return sorted(set(request.resolve(present, "The data").values()))
 
     def divided(self, files: Sequence[File], slots: int) -> Iterator[Job]:
@@ -86,6 +79,18 @@ class Job:
         groups = len(read_footer(0, file).counts)
         step = math.ceil(groups / wanted) or 1
         return [replace(file, row_groups=range(i, min(i + step, groups))) for i in range(0, groups, step)] or [file]
+
+
+def _listed(option: str, reading: Reading) -> Source:
+    given = getattr(reading, option)
+    if as_paths(given) is None and not is_iceberg_table(given):
+        raise OptionError(
+            f"With an `executor`, Dask or Spark, `{option}` must be paths that every worker can read. "
+            "Save them as Parquet, or join them to the predictions first."
+        )
+    source = Source.of(given, reading)
+    _refuse_pipes(source.files)
+    return source
 
 
 def _cost(file: File) -> int:

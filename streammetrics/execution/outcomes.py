@@ -73,6 +73,7 @@ class Total:
                 outcome.matches,
                 predictions=self._sum.matches.predictions + outcome.matches.predictions,
                 matched=self._sum.matches.matched + outcome.matches.matched,
+                whole=self._sum.matches.whole and outcome.matches.whole,
                 unused_labels=0,
             )
         self._share += outcome.share

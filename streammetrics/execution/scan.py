@@ -4,7 +4,9 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
+from streammetrics.execution.inputs import Inputs
 from streammetrics.execution.scorer import Scorer
 from streammetrics.metrics.plan import layout_for
 from streammetrics.options import Reading, Spec
@@ -21,6 +23,9 @@ from streammetrics.state.parts import FILE, Part
 from streammetrics.state.state import no_rows
 from streammetrics.statistics.table import Tables
 
+if TYPE_CHECKING:
+    from streammetrics.sources.history import History
+
 
 @dataclass
 class Scan:
@@ -29,9 +34,10 @@ class Scan:
     files_with_rows: set[int] = field(default_factory=set)  # by their numbers in the source
     matches: Matches = field(default_factory=Matches)
     omissions: Omissions = field(default_factory=Omissions)
+    remarks: list[str] = field(default_factory=list)  # from listing the labels and the history
 
     def notes(self) -> list[str]:
-        return [*self.omissions.notes(), *self.matches.notes()]
+        return [*self.remarks, *self.omissions.notes(), *self.matches.notes()]
 
 
 def preparation_for(spec: Spec, reading: Reading) -> Preparation:
@@ -40,7 +46,10 @@ def preparation_for(spec: Spec, reading: Reading) -> Preparation:
 
 def scan(spec: Spec, reading: Reading, source: Source, make_join: Callable[..., Join] = Join) -> Scan:
     preparation, result = preparation_for(spec, reading), Scan(no_rows(spec))
-    scorer = Scorer(spec, preparation, thread_count(reading.threads))
+    threads = thread_count(reading.threads)
+    preparation.request = replace(preparation.request, omissions=result.omissions)
+    history = _history(spec, reading, result) if preparation.is_scaled else None
+    scorer = Scorer(spec, preparation, Inputs(spec, reading, preparation, history), threads)
     with progress_bar(reading.progress) as advance:
         counting = threading.Lock()
 
@@ -55,25 +64,29 @@ def scan(spec: Spec, reading: Reading, source: Source, make_join: Callable[..., 
             return batch
 
         def pieces(request: Request) -> Iterator[Piece]:
-            return (
-                map(counted, piece)
-                for piece in source.pieces(replace(request, on_skip=count, omissions=result.omissions), reading)
-            )
+            return (map(counted, piece) for piece in source.pieces(replace(request, on_skip=count), reading))
 
         if reading.joins:
             labels = replace(Source.of(reading.labels, reading), place="The labels")
-            join = make_join(
-                preparation,
-                reading,
-                lambda request: labels.pieces(replace(request, omissions=result.omissions), reading),
-            )
+            join = make_join(preparation, reading, lambda request: labels.pieces(request, reading))
             work = join.pieces(pieces)
             result.matches = join.matches
+            result.remarks += labels.notes
         else:
             work = pieces(preparation.request)
         for_each(scorer.score, work, scorer.threads)
+    if history:
+        history.require_any_match()
     result.tables = scorer.tables()
     return result
+
+
+def _history(spec: Spec, reading: Reading, result: Scan) -> "History":
+    from streammetrics.sources.history import History
+
+    source = replace(Source.of(reading.history, reading), place="The history")
+    result.remarks += source.notes
+    return History(spec, reading, lambda request: source.pieces(replace(request, omissions=result.omissions), reading))
 
 
 def file_part(file: File, where: str | None) -> Part:

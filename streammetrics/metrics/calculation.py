@@ -100,6 +100,8 @@ class Calculation:
     finish: Callable[..., Values]
     undefined: tuple[Undefined, ...] = ()
     ratio: Ratio | None = None
+    # For a ranking: from each group's values, with a column for each model, to what is averaged in their place.
+    contest: Callable[[Values], Values] | None = None
 
     def needs(self, interval: bool = False) -> Iterator[Need]:
         for total in (*self.totals, *(total for case in self.undefined for total in case.totals)):

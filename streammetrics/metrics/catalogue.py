@@ -6,14 +6,17 @@ prediction, w the weight, and mean() is weighted.
 
 import numpy as np
 
+from streammetrics.metrics import ranking
 from streammetrics.metrics.calculation import (
     NEGATED,
     ROOT,
+    SAME,
     SHARE,
     SIGNED,
     Calculation,
     Extract,
     Flags,
+    Link,
     Ratio,
     Undefined,
     Values,
@@ -21,13 +24,24 @@ from streammetrics.metrics.calculation import (
     no,
     of_ratio,
 )
-from streammetrics.metrics.definition import HIGHER, LOWER, NONE, PERCENT, SQUARED, TRUTH, Definition, Parameter
+from streammetrics.metrics.definition import (
+    HIGHER,
+    LOWER,
+    NEARER_ZERO,
+    NONE,
+    PERCENT,
+    SQUARED,
+    TRUTH,
+    Definition,
+    Parameter,
+)
 from streammetrics.metrics.differences import NO_BASELINE
 from streammetrics.options.models import Input, Role
+from streammetrics.statistics import forecast_terms as f
 from streammetrics.statistics import layout, moments
 from streammetrics.statistics import terms as t
 from streammetrics.statistics.pairing import difference, of_baseline, shared
-from streammetrics.statistics.term import P, Term
+from streammetrics.statistics.term import Term
 
 DEFAULTS = ("ssr", "mse", "rmse", "mae", "bias", "r2", "mape", "msle")
 ALSO_IN_DEFAULT_STATE = ("rmsle", "mape_nonzero", "wape", "nrmse")
@@ -49,6 +63,7 @@ TRUTH_BLUR = Extract(layout.TRUTH_SKETCH, lambda sketch, weighted: sketch.blur()
 
 ZERO_TRUTH = any_row(t.zero_truths, "a truth is zero", "wape or mape_nonzero")
 LOG_DOMAIN = any_row(t.outside_log_domain, "a truth or prediction is -1 or less", "smape or wape")
+ALL_ZERO = no(t.absolute_truth, "every truth is zero", "mae")
 NO_SPREAD = (
     Undefined((t.weighted_rows,), lambda rows: rows == 1, "there is only one row", "rmse or mae"),
     no(TRUTH_SPREAD, "the truth is constant", "rmse or mae"),
@@ -69,6 +84,9 @@ BLURRED = Undefined(
     "r2",
 )
 POWER = Parameter("power", "1.5", "at most 0, or at least 1", lambda power: not 0 < power < 1)
+ALPHA = Parameter("α", "0.9", "between 0 and 1", lambda alpha: 0 <= alpha <= 1)
+CENTRAL = Parameter("x%", "80%", "a percentage from 1% up to 100%", lambda percent: 1 <= percent < 100)
+RANKED = Parameter("metric", "mae", "a metric's name", None, is_metric=True)
 R2 = Calculation((t.squared_error, TRUTH_SPREAD), lambda ssr, spread: 1 - ssr / spread, NO_SPREAD)
 
 
@@ -151,6 +169,22 @@ def _column_mean(column: str) -> Calculation:
     )
 
 
+def _scaled(term: Term, kind: str, link: Link = SAME) -> Calculation:
+    scale = Input(Role.SCALE, kind)
+    cause = "a series has a constant history, or too little of it"
+    unscaled = any_row(t.unscaled_rows.given(kind, scale=scale), cause, "`average` with `skip_undefined`")
+    return of_ratio(Ratio(term.given(scale=scale), link=link), unscaled)
+
+
+def own_loss(name: str) -> Definition:
+    value = Input(Role.LOSS, name)
+    failed = any_row(t.rows_without.given(f"loss:{name}", value=value), "its formula gives no finite value", "COALESCE")
+    calculation = of_ratio(Ratio(t.column_sum.named("loss").given(name, value=value), bounds=SIGNED), failed)
+    return Definition(
+        name, f"mean({name}), by your formula", "the formula's", LOWER, "A loss of your own.", calculation
+    )
+
+
 # fmt: off
 CATALOGUE = (
     Definition("ssr", "sum(w e²)", SQUARED, LOWER,
@@ -166,7 +200,7 @@ CATALOGUE = (
         "The typical error, where cost grows in step with it. "
         "It rewards the median, so avoid it for mostly-zero truths.",
         of_ratio(Ratio(t.absolute_error))),
-    Definition("bias", "mean(e)", TRUTH, "nearer zero",
+    Definition("bias", "mean(e)", TRUTH, NEARER_ZERO,
         "Positive when the model over-predicts. Errors cancel in it, so never use it alone.",
         of_ratio(Ratio(t.error, bounds=SIGNED))),
     Definition("r2", "1 - ssr / sum(w (y - mean(y))²)", NONE, HIGHER,
@@ -188,7 +222,7 @@ CATALOGUE = (
         of_ratio(Ratio(t.squared_log_error, link=ROOT), LOG_DOMAIN)),
     Definition("wape", "sum(w |e|) / sum(w |y|)", PERCENT, LOWER,
         "A percentage that survives zeros, as in demand forecasts. Large truths dominate it.",
-        of_ratio(Ratio(t.absolute_error, t.absolute_truth), no(t.absolute_truth, "every truth is zero", "mae"))),
+        of_ratio(Ratio(t.absolute_error, t.absolute_truth), ALL_ZERO)),
     Definition("smape", "mean(2 |e| / (|y| + |p|)), with 0/0 as 0", PERCENT, LOWER,
         "Bounded at 200%. Avoid it where zeros are common: any miss on a zero scores the maximum.",
         of_ratio(Ratio(t.symmetric_error, bounds=(0.0, 2.0)))),
@@ -200,8 +234,8 @@ CATALOGUE = (
         Calculation(SPREADS, lambda joint, own, truth: np.minimum((2 * joint - own) / truth, 1), NO_SPREAD)),
     Definition("pinball", "mean(max(-α e, (1 - α) e))", TRUTH, LOWER,
         "Scores a forecast of the α quantile. Avoid comparing it across different α.",
-        lambda alpha: of_ratio(Ratio(t.pinball.given(alpha, quantile=P, level=alpha))),
-        Parameter("α", "0.9", "between 0 and 1", lambda alpha: 0 <= alpha <= 1)),
+        lambda alpha: of_ratio(Ratio(f.of_quantile(t.pinball, alpha))),
+        ALPHA),
     Definition("tweedie", "mean Tweedie deviance of that power", "the truth's, to 2 - power", LOWER,
         "Powers between 1 and 2 suit amounts with many zeros, such as claims. Avoid comparing it across powers.",
         _tweedie, POWER),
@@ -261,8 +295,47 @@ CATALOGUE = (
         "Below 1 beats the baseline. With a naive forecast as the baseline, it is the out-of-sample scaled error.",
         of_ratio(Ratio(shared(t.absolute_error), of_baseline(t.absolute_error), rows=shared(t.weighted_rows)),
                  NO_BASELINE, PERFECT_BASELINE)),
+    Definition("mase", "mean(|e| / scale), where scale = mean(|y[t] - y[t - season]|) in the history", NONE, LOWER,
+        "Compares series of any size, zeros included. Below 1, it beats what the naive forecast did in the history.",
+        _scaled(t.scaled_absolute_error, "absolute")),
+    Definition("msse", "mean(e² / scale), where scale = mean((y[t] - y[t - season])²) in the history", NONE, LOWER,
+        "mase for squared errors. It rewards the mean, and so suits series that are mostly zero.",
+        _scaled(t.scaled_squared_error, "squared")),
+    Definition("rmsse", "sqrt(msse)", NONE, LOWER,
+        "The M5 competition's measure. Average it over series, since the root is taken before the average.",
+        _scaled(t.scaled_squared_error, "squared", ROOT)),
+    Definition("rank", "the model's mean rank by that metric, over the groups in average", NONE, LOWER,
+        "No one series can sway it. It says nothing of the size of a win, and changes with the rivals in view.",
+        ranking.mean_rank, RANKED),
+    Definition("win_rate", "the share of (group, rival) pairs won by that metric, a tie being half", PERCENT, HIGHER,
+        "How often the model wins. Like rank, it needs average and several models.",
+        ranking.win_rate, RANKED),
+    Definition("crps", "mean(E|X - y| - E|X - X'| / 2), for X from the forecast; of quantiles, wis", TRUTH, LOWER,
+        "Scores a whole forecast, rewarding both calibration and sharpness. For a point forecast it is mae.",
+        of_ratio(Ratio(f.crps))),
+    Definition("wis", "2 mean(pinball) over the levels", TRUTH, LOWER,
+        "The weighted interval score of the forecast hubs. Compare it only on the same levels.",
+        of_ratio(Ratio(f.crps))),
+    Definition("scaled_crps", "crps / mean(|y|)", NONE, LOWER,
+        "crps free of scale, as wape is for mae. Large truths dominate it.",
+        of_ratio(Ratio(f.crps, t.absolute_truth), ALL_ZERO)),
+    Definition("coverage", "share of rows in the central x% interval, ends included", PERCENT, "nearer x%",
+        "Whether intervals keep their promise. Avoid it alone: a very wide interval covers everything.",
+        lambda x: of_ratio(Ratio(f.of_interval(f.covered, x), bounds=SHARE)), CENTRAL),
+    Definition("width", "mean(high - low) of the central x% interval", TRUTH, "lower, at equal coverage",
+        "How sharp a forecast is. Read it beside coverage.",
+        lambda x: of_ratio(Ratio(f.of_interval(f.width, x), bounds=SIGNED)), CENTRAL),
+    Definition("winkler", "mean(width + 2 / (1 - x%) times the distance of y outside the interval)", TRUTH, LOWER,
+        "Width and coverage in one number, for one interval.",
+        lambda x: of_ratio(Ratio(f.of_interval(f.winkler, x))), CENTRAL),
+    Definition("calibration", "share of rows with y ≤ the α quantile", PERCENT, "nearer α",
+        "Shows which side of a forecast is off. With many tied truths, such as zeros, it runs above α.",
+        lambda alpha: of_ratio(Ratio(f.of_quantile(f.at_or_below, alpha), bounds=SHARE)), ALPHA),
+    Definition("nll", "mean(-ln of a normal forecast's density at y)", NONE, LOWER,
+        "Punishes overconfidence hard, so one outlier can dominate it.",
+        of_ratio(Ratio(f.normal_log_loss, bounds=SIGNED), any_row(f.certain_rows, "an sd is zero", "crps"))),
     Definition("mean", "mean(column), over scored rows that have it", "the column's", "depends on the column",
-        "With derive, any loss that can be written for one row. True and false count as 1 and 0.",
+        "For a figure that does not depend on the model; otherwise use loss. True and false count as 1 and 0.",
         _column_mean, Parameter("column", "covered", "a column's name", None)),
 )
 # fmt: on

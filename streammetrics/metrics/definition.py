@@ -7,7 +7,7 @@ from typing import Any
 from streammetrics.metrics.calculation import Calculation
 
 TRUTH, SQUARED, PERCENT, NONE = "the truth's", "the truth's, squared", "percentage", "none"
-LOWER, HIGHER = "lower", "higher"
+LOWER, HIGHER, NEARER_ZERO = "lower", "higher", "nearer zero"
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,8 @@ class Parameter:
     symbol: str
     example: str
     rule: str
-    allows: Callable[[float], bool] | None  # None for a name
+    allows: Callable[[float], bool] | None  # None for a column's name, or a metric's
+    is_metric: bool = False
 
 
 @dataclass(frozen=True)

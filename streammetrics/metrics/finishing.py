@@ -66,7 +66,9 @@ class Gap(NamedTuple):
 
     case: Undefined
     results: Flags
-    rows: Values  # at fault, in each result
+    counts: Values  # of the rows or groups at fault, in each result
+    noun: str = "row"
+    skipped: bool = False  # those groups were left out of an average, which still has a value
 
 
 def finish(calculation: Calculation, totals: Totals) -> tuple[Values, list[Gap]]:

@@ -14,7 +14,7 @@ import polars as pl
 
 from streammetrics.kernels.compiling import Ints
 from streammetrics.metrics.calculation import Flags, Ratio, Values
-from streammetrics.metrics.finishing import Totals
+from streammetrics.metrics.finishing import Gap, Totals
 from streammetrics.metrics.student import student_t
 
 FEW_UNITS = 30
@@ -60,6 +60,12 @@ class Interval(NamedTuple):
     low: Values
     high: Values
     uncertainty: Uncertainty
+
+
+class Estimate(NamedTuple):
+    values: Values  # NaN where there is none
+    gaps: list[Gap]
+    interval: Interval | None
 
 
 @np.errstate(all="ignore")

@@ -5,13 +5,25 @@ import itertools
 import math
 from dataclasses import replace
 
+import numpy as np
+
 from streammetrics.errors import OptionError
 from streammetrics.metrics import catalogue
-from streammetrics.metrics.calculation import Calculation
+from streammetrics.metrics.calculation import Calculation, Extract, Undefined
 from streammetrics.metrics.definition import Definition, Metric
 from streammetrics.metrics.differences import can_be_paired, difference_of
+from streammetrics.options import Spec
+from streammetrics.options.models import Role
+from streammetrics.statistics.layout import LEVEL_SETS, inputs_of
 
 DIFF = "_diff"
+DISTRIBUTION = (Role.QUANTILE, Role.CRPS, Role.SD)  # the inputs that a point forecast does not have
+_PLAIN = Spec()
+_UNEVEN_LEVELS = Undefined(
+    (Extract(LEVEL_SETS, lambda sets, weighted: np.bincount(sets.cells, minlength=len(sets)).astype(np.float64)),),
+    lambda sets: sets > 1,
+    "its forecasts do not all have the same levels",
+)
 
 # What scikit-learn calls the very same thing.
 _SYNONYMS = {
@@ -51,22 +63,38 @@ def spelled(name: str) -> str:
 
 
 @functools.lru_cache(maxsize=1024)
-def metric(given: str) -> Metric:
+def metric(given: str, spec: Spec = _PLAIN) -> Metric:
+    """The spec adds its own losses to the catalogue."""
+    if given in dict(spec.loss):
+        definition = catalogue.own_loss(given)
+        assert isinstance(definition.calculation, Calculation)
+        return Metric(given, definition, definition.calculation)
+    if (own := without_diff(given)) != given:
+        return difference_metric(metric(own, spec))
     name = spelled(given)
+    definition = definitions_named(name)[-1 if name.endswith("%") else 0]
+    calculation, parameter = definition.calculation, definition.parameter
+    if isinstance(calculation, Calculation):
+        if "@" in name:
+            raise OptionError(f"The metric {definition.stem} takes no parameter, so {given!r} is not one.")
+    elif parameter and parameter.is_metric and (argument := name.partition("@")[2]):
+        ranked = metric(argument, spec)
+        return Metric(f"{definition.stem}@{ranked.name}", definition, calculation(ranked))
+    else:
+        calculation = calculation(_parameter(name, definition))
+    if spec.quantile_column and any(own.role in DISTRIBUTION for own in inputs_of(calculation.needs())):
+        calculation = replace(calculation, undefined=(_UNEVEN_LEVELS, *calculation.undefined))
+    return Metric(name, definition, calculation)
+
+
+def without_diff(name: str) -> str:
     stem, at, argument = name.partition("@")
-    if stem.endswith(DIFF):
-        return difference_metric(metric(f"{stem.removesuffix(DIFF)}{at}{argument}"))
-    definition = definitions_named(name)[-1 if argument.endswith("%") else 0]
-    if isinstance(definition.calculation, Calculation):
-        if at:
-            raise OptionError(f"The metric {stem} takes no parameter, so {given!r} is not one.")
-        return Metric(name, definition, definition.calculation)
-    return Metric(name, definition, definition.calculation(_parameter(name, definition)))
+    return f"{stem[: -len(DIFF)]}{at}{argument}" if stem.lower().endswith(DIFF) else name
 
 
-def is_metric(name: str) -> bool:
+def is_metric(name: str, spec: Spec = _PLAIN) -> bool:
     try:
-        metric(name)
+        metric(name, spec)
     except OptionError:
         return False
     return True

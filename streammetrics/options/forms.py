@@ -2,6 +2,7 @@
 
 import codecs
 import datetime as dt
+import math
 import numbers
 import re
 import zoneinfo
@@ -126,6 +127,36 @@ def encoding(value: Any, option: str) -> str:
     except (LookupError, TypeError):
         raise OptionError(f"`{option}` is {value!r}, not an encoding such as cp1252 or utf-16.") from None
     return codecs.lookup(value).name
+
+
+def percentages(value: Any, option: str) -> tuple[float, ...]:
+    items = [piece for item in _several(value) for piece in (item.split(",") if isinstance(item, str) else [item])]
+    given = [_number(str(item).removesuffix("%")) for item in items]
+    if not all(1 <= each < 100 for each in given):
+        raise OptionError(f"`{option}` is {value!r}. Give percentages from 1 up to 100, such as 80 and 95.")
+    return tuple(sorted({int(each) if each.is_integer() else each for each in given}))
+
+
+def columns_by_level(value: Any, option: str) -> tuple[tuple[float, str], ...]:
+    items = value.items() if isinstance(value, Mapping) else _several(value)
+    pairs = [item.split("=", 1) if isinstance(item, str) else _several(item) for item in items]
+    if any(len(pair) != 2 for pair in pairs):
+        raise OptionError(f"`{option}` takes a level and a column, as in '0.1={{model}}_q10'.")
+    by_level = {}
+    for given, column in pairs:
+        if not 0 < (own := round(_number(given), 12)) < 1:
+            raise OptionError(f"`{option}` has the level {given!r}. A level lies between 0 and 1, as 0.9 does.")
+        if own in by_level:
+            raise OptionError(f"`{option}` has the level {given!r} twice.")
+        by_level[own] = text(column, option).strip()
+    return tuple(sorted(by_level.items()))
+
+
+def _number(value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        return math.nan
 
 
 def count(value: Any, option: str) -> int:

@@ -18,12 +18,23 @@ class _SpecOptions(TypedDict, total=False):
     metrics: Names | None
     ci: float | None
     explain: bool
+    loss: Mapping[str, str] | None
+    series: Names | None
+    history_time: str | None
+    season: int
+    cutoff: str | None
+    average_weight: str | None
+    level: float | Sequence[float] | None
+    quantile_column: str | None
 
 
 class SpecOptions(_SpecOptions, total=False):
     y_true: Names
     y_pred: Names
     weight: str | None
+    quantiles: Mapping[float, str] | None
+    sd: str | None
+    samples: str | None
 
 
 class ReadingOptions(TypedDict, total=False):
@@ -34,6 +45,7 @@ class ReadingOptions(TypedDict, total=False):
     positional: bool
     duplicate_labels: Literal["error", "first", "last"]
     bad_rows: Literal["error", "skip"]
+    history: Any
     input_format: Literal["parquet", "arrow", "csv", "tsv", "jsonl", "json", "npy"] | None
     separator: str | None
     decimal_comma: bool | None
@@ -55,6 +67,9 @@ class _ViewOptions(TypedDict, total=False):
     until: Instant | None
     last: str | None
     cluster: str | None
+    average: Names | None
+    skip_undefined: bool
+    sum_to: Names | None
     reference: Any
     sort: str | None
     limit: int | None
@@ -66,6 +81,7 @@ class ViewOptions(_ViewOptions, total=False):
     every: str | None
     metrics: Names | None
     ci: float | None
+    average_weight: str | None
     input_tz: str | None
 
 

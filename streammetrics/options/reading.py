@@ -50,6 +50,14 @@ class Reading(Options):
         "error",
         choices=("error", "skip"),
     )
+    history: Any = option(
+        forms.anything,
+        Group.BACKTESTS,
+        "SOURCE",
+        "The past of each series, for mase, msse and rmsse.",
+        repeated=True,
+        path=True,
+    )
     input_format: str | None = option(
         forms.text,
         FILES,
@@ -62,7 +70,7 @@ class Reading(Options):
         forms.switch,
         FILES,
         "",
-        "The decimal mark. Default: the one that the file shows.",
+        "The decimal mark. Default: as the file's numbers show.",
         flags=("--decimal-comma/--decimal-point",),
     )
     encoding: str = option(forms.encoding, FILES, "NAME", "Of text files (default utf-8).", "utf-8")

@@ -8,7 +8,7 @@ from streammetrics.options import forms
 from streammetrics.options.declaring import Group, Options, option
 from streammetrics.options.spans import Span
 
-VIEW, METRICS, OUTPUT = Group.VIEW, Group.METRICS, Group.OUTPUT
+VIEW, METRICS, BACKTESTS, OUTPUT = Group.VIEW, Group.METRICS, Group.BACKTESTS, Group.OUTPUT
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,23 @@ class View(Options):
     ci: float | None = option(forms.level, METRICS, "LEVEL", "Another confidence level.")
     cluster: str | None = option(
         forms.text, METRICS, "COLUMN", "A key, or the time column, within which rows may be related (with --ci)."
+    )
+    average: tuple[str, ...] = option(
+        forms.names,
+        BACKTESTS,
+        "COLUMN",
+        "Work out each metric for each value of this key, then average.",
+        (),
+        repeated=True,
+    )
+    average_weight: str | None = option(
+        forms.text, BACKTESTS, "COLUMN", "Its mean in a group is that group's weight in --average."
+    )
+    skip_undefined: bool = option(
+        forms.switch, BACKTESTS, "", "Leave out of an average the groups in which its metric is undefined.", False
+    )
+    sum_to: tuple[str, ...] = option(
+        forms.names, BACKTESTS, "COLUMN", "Add rows up within this key, and score the totals.", (), repeated=True
     )
     reference: Any = option(
         forms.reference,

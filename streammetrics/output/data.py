@@ -11,6 +11,7 @@ import polars as pl
 from streammetrics.keys.values import is_text
 from streammetrics.output.document import Document
 from streammetrics.text import UNPRINTABLE, printable
+from streammetrics.views.plan import Role
 from streammetrics.views.wording import key_value
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
@@ -30,6 +31,35 @@ def as_json(document: Document) -> str:
         rows = UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", rows)
     rest = json.dumps(sections, allow_nan=False, default=_as_text)
     return f'{{"rows": {rows}, {rest[1:]}'
+
+
+def as_flat_numbers(document: Document) -> dict[str, float]:
+    """Undefined values are left out. A name is the model if there are several, then the keys, then the column."""
+    plan, frame = document.scores.plan, document.frame
+    labels = [*(["y_pred"] if len(plan.models) > 1 else []), *plan.grouping.names] if frame.height > 1 else []
+    if len({model.name for model in plan.models}) < len(plan.models):
+        labels.insert(0, "y_true")
+    numeric = [name for name, column in plan.columns.items() if column.role not in (Role.KEY, Role.MODEL)]
+    levels = [_path_parts([key_value(key) for key in plan.grouping.readable(frame[name])]) for name in labels]
+    flat = {}
+    for name, part in zip(numeric, _path_parts(numeric), strict=True):
+        for *path, value in zip(*levels, frame[name], strict=True):
+            if value is not None:
+                flat["/".join([*path, part])] = value
+    return flat
+
+
+def _path_parts(texts: list[str]) -> list[str]:
+    """In the characters that MLflow allows, and as distinct as they were."""
+    safe: dict[str, str] = {}
+    taken: set[str] = set()
+    for text in dict.fromkeys(texts):
+        part = re.sub(r"[^\w. -]|^\.|^$", "_", text.replace("%", "pct").replace("(null)", "null"))
+        while part in taken:
+            part += "_"
+        safe[text] = part
+        taken.add(part)
+    return [safe[text] for text in texts]
 
 
 def as_csv(document: Document) -> str:

@@ -13,6 +13,7 @@ import polars as pl
 from streammetrics.keys.values import sort_order
 from streammetrics.views.gates import Outcome
 from streammetrics.views.scores import Scores
+from streammetrics.views.standings import Standing, standings
 from streammetrics.views.verdict import Verdict, verdicts
 
 if TYPE_CHECKING:
@@ -46,7 +47,11 @@ class Document:
             return []
         from streammetrics.explain import findings
 
-        return [replace(finding, message=self.respell(finding.message)) for finding in findings(self.scores)]
+        return [replace(finding, message=self.respell(finding.message)) for finding in findings(self.scores.pooled())]
+
+    @functools.cached_property
+    def standings(self) -> list[Standing]:
+        return standings(self.scores)
 
     @functools.cached_property
     def verdicts(self) -> list[Verdict]:

@@ -17,6 +17,7 @@ _RESERVED = {"y_true", "y_pred", "parameter", "job", "instance", "le", "quantile
 _ROLES = {Role.VALUE: "", Role.REFERENCE: "the reference's ", Role.CHANGE: "the relative change from the reference in "}
 _COUNTS = {
     "n": ("rows", "Rows scored."),
+    "n_groups": ("groups", "Groups that are averaged over."),
     "n_missing_true": ("rows_missing_true", "Rows left out because they have no truth."),
     "n_missing_pred": ("rows_missing_pred", "Rows left out because they have a truth but no prediction."),
 }

@@ -6,19 +6,22 @@ from streammetrics.errors import counted, listing
 from streammetrics.metrics.catalogue import CATALOGUE
 from streammetrics.metrics.differences import can_be_paired
 from streammetrics.metrics.names import difference_metric, metric
+from streammetrics.metrics.plan import metrics_shown
 from streammetrics.options.declaring import in_words
 from streammetrics.state.state import State
 from streammetrics.text import wrap
 from streammetrics.views.grouping import as_times
+from streammetrics.views.levels import with_whole_forecasts
 from streammetrics.views.plan import can_give
 from streammetrics.views.wording import key_value
 
-_TITLES = 12  # columns
+_TITLES = 16  # columns
 
 
 def summary(state: State, name: str, size: int | None) -> str:
+    facts = {option: in_words(value) for option, value in state.spec.chosen_options().items()}
+    state = with_whole_forecasts(state)
     spec, provenance = state.spec, state.provenance
-    facts = {option: in_words(value) for option, value in spec.as_options().items() if value}
     facts["sources"] = listing(provenance.sources)
     facts["filters"] = "; ".join(where or "none" for where in provenance.filters)
     kinds = Counter(part.kind for part in state.parts)
@@ -35,6 +38,9 @@ def summary(state: State, name: str, size: int | None) -> str:
 
 def _on_offer(state: State) -> list[str]:
     """Where any parameter would do, as for a quantile, the catalogue's example stands for all."""
-    metrics = [metric(name) for name in (*state.spec.metrics, *(definition.example for definition in CATALOGUE))]
+    metrics = [
+        metric(name, state.spec)
+        for name in (*metrics_shown(state.spec), *(definition.example for definition in CATALOGUE))
+    ]
     metrics += [difference_metric(each) for each in metrics if can_be_paired(each.calculation)]
     return list(dict.fromkeys(each.name for each in metrics if can_give(state, each)))

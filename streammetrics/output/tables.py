@@ -9,10 +9,10 @@ from typing import Any
 import polars as pl
 
 from streammetrics.keys.values import is_text
-from streammetrics.options.spans import DAY
 from streammetrics.output.document import Document
 from streammetrics.text import WIDTH, printable, shortened, width_of, wrap
 from streammetrics.views import plan as plans
+from streammetrics.views import standings
 from streammetrics.views.wording import column_value, key_value
 
 HEAD_ROWS = 40
@@ -50,9 +50,7 @@ def columns_of(document: Document, most_rows: int | None) -> list[Column]:
         return [Column(["metric", *(value.cells[0] for value in values)], label=True, text=True), *turned]
     labels = []
     for name in (*plan.grouping.names, *(names if len(plan.models) > 1 else ())):
-        key, every = frame[name], plan.grouping.every
-        if name == plan.grouping.time and every and every.seconds % DAY == 0:
-            key = key.dt.date()
+        key = plan.grouping.readable(frame[name])
         labels.append(Column([printable(name), *map(key_value, key)], label=True, text=is_text(key.dtype)))
     return labels + values
 
@@ -98,7 +96,9 @@ def as_notebook_html(document: Document) -> str:
 
 
 def _is_telling_count(column: plans.Column, frame: pl.DataFrame) -> bool:
-    return column.role == plans.Role.COUNT and (column.name == "n" or bool(frame[column.name].sum()))
+    return column.role == plans.Role.COUNT and (
+        column.name in ("n", plans.GROUP_COUNT) or bool(frame[column.name].sum())
+    )
 
 
 def _cells(document: Document, column: plans.Column, frame: pl.DataFrame) -> list[str]:
@@ -128,6 +128,7 @@ def _closing(document: Document, most_rows: int | None) -> list[str]:
     if any(map(document.scores.is_approximate, document.scores.plan.metrics)):
         sentences.append("Values marked ~ are approximate, to within 0.5% before rounding.")
     sentences += [f"Alarm: {each.message}" if each.alarm else each.message for each in document.findings]
+    sentences += standings.in_words(document.standings)
     return sentences + [verdict.sentence for verdict in document.verdicts]
 
 

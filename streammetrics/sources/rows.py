@@ -1,21 +1,23 @@
-"""From a batch as it was read to the numbers and keys that are scored."""
+"""From a batch as it was read to the rows that are scored: filtered, with their derived columns and their keys."""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from streammetrics.errors import InputError, OptionError
+from streammetrics.errors import OptionError
+from streammetrics.kernels.compiling import Floats
 from streammetrics.keys.buckets import localize, zone_of
 from streammetrics.keys.values import frame_of
 from streammetrics.options import Reading, Spec
 from streammetrics.options.models import Input, Model, Role
 from streammetrics.sources.batch import Batch
 from streammetrics.sources.keys import key_column
-from streammetrics.sources.numbers import INFINITE, floats
+from streammetrics.sources.numbers import floats
 from streammetrics.sources.request import Request
 from streammetrics.sources.times import Clock, time_column
 
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from streammetrics.sources.sql import Expression
 
 FILE_KEY = "__file__"  # as a `by` key, the number of the file that a row came from
+PAIR = ("y_true", "y_pred")  # in a loss, these stand for each model's own columns
 
 
 def label_column(name: str) -> str:
@@ -30,20 +33,18 @@ def label_column(name: str) -> str:
     return f"{name} (labels)"
 
 
-# What `missing` means for arrays, unless it is given: there, a missing prediction means that a model diverged.
-RAISE_FOR_PREDICTIONS = "raise for predictions"
-
-# The most by which storing a number in these types changes it, as a share of its size.
-_ROUNDING: dict[pl.DataType, float] = {pl.Float32(): 2.0**-24, pl.Float16(): 2.0**-11}
-_FLOAT64_ROUNDING = 2.0**-53
-
-
 @dataclass(frozen=True)
 class Rows:
     batch: Batch
-    numbers: dict[str, NDArray[np.float64]]  # by column; NaN is missing
-    keys: list[pl.Series]
-    times: pl.Series | None  # each row's own
+    keys: list[pl.Series] = field(default_factory=list)
+    times: pl.Series | None = None  # each row's own
+    converted: dict[str, Floats] = field(default_factory=dict)
+
+    def numbers(self, name: str, booleans: bool = False) -> Floats:
+        """NaN is missing."""
+        if name not in self.converted:
+            self.converted[name] = floats(self.batch, name, booleans)
+        return self.converted[name]
 
 
 class Preparation:
@@ -51,124 +52,94 @@ class Preparation:
 
     def __init__(self, spec: Spec, reading: Reading, inputs: Sequence[Input]) -> None:
         self._spec, self._reading = spec, reading
-        averaged = self._averaged = [str(each.detail) for each in inputs if each.role == Role.COLUMN]
+        self.is_scaled = any(each.role == Role.SCALE for each in inputs)
+        _check(spec, reading, self.is_scaled)
         self._where = self._expression("where", reading.where) if reading.where else None
         self._derive = {name: self._expression("derive", sql) for name, sql in spec.derive}
+        self.losses = {name: self._expression("loss", sql) for name, sql in spec.loss}
         self._clock = Clock(spec.every, spec.tz, reading.input_tz) if spec.every else None
-        if not spec.time and (reading.time_format or reading.input_tz):
-            raise OptionError("`time_format` and `input_tz` need `time`, the column that holds each row's time.")
-
-        self.labelled = [name for name in spec.y_true if reading.joins and name not in self._derive]
-        self.predictions = spec.y_pred
-        others = [*spec.y_pred, *spec.baseline, *filter(None, [spec.weight])]
-        self._numbers = list(dict.fromkeys([*map(self.truth_of, spec.models), *others]))
-
-        expressions = [*self._derive.values(), *filter(None, [self._where])]
-        self._in_sql = {name for expression in expressions for name in expression.columns}
-        in_sql: list[str] = []  # those that are read, and not made by an earlier step
-        for step, expression in enumerate(expressions):
-            in_sql += [name for name in expression.columns if name not in list(self._derive)[:step]]
-        made = {*self._derive, *map(label_column, self.labelled), FILE_KEY}
-        read = [name for name in (*self._numbers, *averaged, *spec.keys) if name not in made]
-        self._used = {*self._numbers, *averaged, *spec.keys, *(n for e in self._derive.values() for n in e.columns)}
         # Filtering first, where it can, spares `derive` the rows that it might fail on.
-        self._early = None
-        if self._where and not self._derive.keys() & self._where.columns:
-            self._early = self._where
+        self._filters_first = self._where is not None and not self._derive.keys() & self._where.columns
+
+        forecasts = [each for model in spec.models for each in (model.forecast, model.rival) if each]
+        self.labelled = [name for name in spec.y_true if reading.joins and name not in self._derive]
+        self.predictions = [name for model in spec.models for name in (model.name, *model.forecast.spread)]
+        lists = [each.samples for each in forecasts if each.samples]
+        numbers = [self.truth_of(model) for model in spec.models]
+        numbers += [name for each in forecasts for name in (each.point, *each.spread) if name not in lists]
+        numbers += filter(None, [spec.weight, spec.quantile_column])
+        others = [*lists, *(str(each.detail) for each in inputs if each.role == Role.COLUMN)]
+        others += [name for loss in self.losses.values() for name in loss.columns if name not in PAIR]
+        optional = {name for each in forecasts for name in each.optional}
+        if self.is_scaled:
+            placing = spec.cutoff or spec.history_time or spec.time or ""
+            optional |= set() if spec.cutoff else {placing}
+            others.append(placing)
+        keys = [*spec.by, *(spec.series if self.is_scaled else ())]
+
+        in_sql = self._read_by_sql()
+        self._in_sql = {name for sql in (*self._steps(), *self.losses.values()) for name in sql.columns}
+        self._used = {
+            *numbers,
+            *others,
+            *keys,
+            spec.time,
+            *(name for sql in self._derive.values() for name in sql.columns),
+        }
+        made = {*self._derive, *map(label_column, self.labelled), FILE_KEY}
+        read = [name for name in (*numbers, *others, *keys, *spec.keys) if name not in made]
+        only_latest_times = not (
+            keys or self._steps() or reading.joins or spec.explain or spec.time in (*numbers, *others)
+        )
         self.request = Request(
             columns=tuple(dict.fromkeys([*read, *in_sql])),
-            numbers=frozenset(self._numbers) - made - set(spec.keys),
-            keys=frozenset(spec.by) - {*in_sql, *self._numbers, *averaged},
+            numbers=frozenset(numbers) - made - set(spec.keys),
+            keys=frozenset(keys) - {*in_sql, *numbers, *others},
             times=frozenset([spec.time] if spec.time else []) - made,
-            where=self._early,
-            clock=self._clock if self._needs_only_latest_times() else None,
+            optional=frozenset(optional) - {*spec.keys, *in_sql},
+            where=self._where if self._filters_first else None,
+            clock=self._clock if only_latest_times and not spec.is_probabilistic else None,
         )
 
     def prepare(self, batch: Batch) -> Rows | None:
         """None if no row is left."""
-        if self._early:
+        if self._filters_first:
             batch = self._filter(batch)
-        if not batch.frame.height:
-            return None
-        for name, expression in self._derive.items():
+        for name, expression in self._derive.items() if batch.frame.height else ():
             batch = expression.derive(batch, name, reused=name in self._in_sql)
-        if not self._early:
+        if not self._filters_first:
             batch = self._filter(batch)
         if not batch.frame.height:
             return None
 
-        numbers = {name: floats(batch, name, booleans=name == self._spec.weight) for name in self._numbers}
-        numbers |= {name: floats(batch, name, booleans=True) for name in self._averaged if name not in numbers}
-        self._refuse_missing(batch, numbers)
-        keys, times = [_key(batch, name) for name in self._spec.by], None
-        if self._clock and self._spec.time:
-            times = time_column(batch, self._spec.time, self._reading.time_format)
+        spec, times = self._spec, None
+        keys = [_levels(batch, spec.quantile_column)] if spec.quantile_column else []
+        keys += [
+            pl.Series(name, batch.file_numbers()) if name == FILE_KEY else key_column(batch, name) for name in spec.by
+        ]
+        if self._clock and spec.time:
+            times = time_column(batch, spec.time, self._reading.time_format)
             keys.append(self._clock.buckets(batch, times))
-            times = self._in_zone(times)
-        return Rows(batch, numbers, keys, times)
+            if self._reading.input_tz and times.dtype == pl.Datetime and not zone_of(times):
+                times = localize(times, self._reading.input_tz)
+        return Rows(batch, keys, times)
 
     def truth_of(self, model: Model) -> str:
         return label_column(model.truth) if model.truth in self.labelled else model.truth
 
-    def input_of(self, rows: Rows, model: Model, wanted: Input) -> NDArray[np.float64]:
-        forecast = model.baseline if wanted.of_baseline else model.name
-        assert forecast
-        match wanted.role:
-            case Role.COLUMN:
-                return rows.numbers[str(wanted.detail)]
-            case Role.PREDICTION:
-                return rows.numbers[forecast]
-            case Role.ROUNDING:
-                return _rounding(rows, self.truth_of(model)) + _rounding(rows, forecast)
+    def _steps(self) -> list[Expression]:
+        return [*self._derive.values(), *filter(None, [self._where])]
 
-    def wrong_value(self, rows: Rows) -> InputError:
-        """Locate what the kernel refused."""
-        batch, numbers = rows.batch, rows.numbers
-        for name, values in numbers.items():
-            if (infinite := np.isinf(values)).any():
-                return batch.fault(int(infinite.argmax()), name, INFINITE)
-        assert self._spec.weight
-        weights = numbers[self._spec.weight]
-        scored = [~np.isnan(numbers[self.truth_of(model)] + numbers[model.name]) for model in self._spec.models]
-        wrong = (weights < 0) | (np.isnan(weights) & np.any(scored, axis=0))
-        return batch.fault(
-            int(wrong.argmax()), self._spec.weight, "is not a weight, which cannot be negative or missing."
-        )
+    def _read_by_sql(self) -> list[str]:
+        """The columns that an expression uses, and that no earlier one has made."""
+        derived = list(self._derive)
+        return [name for step, sql in enumerate(self._steps()) for name in sql.columns if name not in derived[:step]]
 
-    def _needs_only_latest_times(self) -> bool:
-        """Whether, of rows that share a bucket and are all scored, only the latest time matters."""
-        spec, reading = self._spec, self._reading
-        has_other_use = spec.time in (*self._numbers, *self._averaged) or spec.explain
-        return not (has_other_use or spec.by or spec.derive or reading.where or reading.joins)
-
-    def _expression(self, option: str, sql: str) -> "Expression":
+    def _expression(self, option: str, sql: str) -> Expression:
         from streammetrics.sources.sql import Expression
 
         spec = self._spec
         return Expression(option, sql, {spec.time: self._reading.time_format} if spec.time else {}, spec.tz, spec.by)
-
-    def _refuse_missing(self, batch: Batch, numbers: dict[str, NDArray[np.float64]]) -> None:
-        def refuse(name: str, absent: NDArray[np.bool_], problem: str) -> None:
-            if absent.any():
-                place = batch.place(int(absent.argmax()))._replace(column=name)
-                raise InputError(f"{place}: {problem}.", place)
-
-        for model in self._spec.models:
-            truth = self.truth_of(model)
-            if self._reading.missing == "raise":
-                for name in (truth, model.name):
-                    refuse(name, np.isnan(numbers[name]), "the value is missing, and `missing` is 'raise'")
-            elif self._reading.missing == RAISE_FOR_PREDICTIONS:
-                problem = (
-                    "the prediction is missing, as when a model diverges. To leave such rows out, pass missing='skip'"
-                )
-                refuse(model.name, np.isnan(numbers[model.name]) & ~np.isnan(numbers[truth]), problem)
-
-    def _in_zone(self, times: pl.Series) -> pl.Series:
-        """Times without a zone as the instants that they are in `input_tz`, if that is given."""
-        if self._reading.input_tz and times.dtype == pl.Datetime and not zone_of(times):
-            return localize(times, self._reading.input_tz)
-        return times
 
     def _filter(self, batch: Batch) -> Batch:
         if self._where is None or not batch.frame.height:
@@ -178,11 +149,20 @@ class Preparation:
         return replace(batch, frame=frame_of(kept, len(keep))).filter(keep)
 
 
-def _rounding(rows: Rows, name: str) -> NDArray[np.float64]:
-    return abs(rows.numbers[name]) * _ROUNDING.get(rows.batch.frame.schema[name], _FLOAT64_ROUNDING)
+def _check(spec: Spec, reading: Reading, is_scaled: bool) -> None:
+    if is_scaled and reading.history is None:
+        raise OptionError("mase, msse and rmsse need `history`: the past of each series, by which errors are scaled.")
+    if not is_scaled and (reading.history is not None or spec.series or spec.cutoff or spec.history_time):
+        raise OptionError("`history` and its options serve mase, msse and rmsse. Name one of those in `metrics`.")
+    if is_scaled and not (spec.history_time or spec.time):
+        raise OptionError("`history` needs `history_time`, the column that puts its rows in order.")
+    if not spec.time and (reading.input_tz or (reading.time_format and not is_scaled)):
+        raise OptionError("`time_format` and `input_tz` need `time`, the column that holds each row's time.")
 
 
-def _key(batch: Batch, name: str) -> pl.Series:
-    if name == FILE_KEY:
-        return pl.Series(name, batch.file_numbers())
-    return key_column(batch, name)
+def _levels(batch: Batch, name: str) -> pl.Series:
+    """Rounded, so that 1 - 0.9 and a float32's 0.1 are the level 0.1."""
+    levels = floats(batch, name).round(7)
+    if (outside := (levels <= 0) | (levels >= 1)).any():
+        raise batch.fault(int(np.argmax(outside)), name, "is not a quantile's level, which lies between 0 and 1.")
+    return pl.Series(name, levels, nan_to_null=True)

@@ -27,6 +27,7 @@ class Source:
     tables: Any = None
     notes: list[str] = field(default_factory=list)
     place: str = "The data"  # what messages call the tables
+    given: tuple[str, ...] = ()  # the paths, as the user wrote them
     first_table: Any = None  # of an iterator, so that its names can be seen without using it up
 
     @classmethod
@@ -45,7 +46,7 @@ class Source:
         if paths is None:
             return cls(tables=source)
         notes: list[str] = []
-        return cls(_ordered(list_files(paths, reading, notes), reading), notes=notes)
+        return cls(_ordered(list_files(paths, reading, notes), reading), notes=notes, given=tuple(paths))
 
     def pieces(self, request: Request, reading: Reading) -> Iterator[Piece]:
         if self.tables is None:

@@ -83,7 +83,9 @@ def decode(data: bytes, name: str) -> State:
         columns, spec = dict(zip(batch.schema.names, batch.columns, strict=True)), _spec(metadata["options"])
         parts = tuple(Part(*part) for part in json.loads(metadata["parts"]))
         state = (from_format_1 if version == 1 else _state)(spec, parts, columns, metadata)
-        if tuple(state.table.keys.columns) != spec.keys or any(c.name not in state.table.statistics for c in COUNTS):
+        if tuple(state.table.keys.columns) != spec.stored_keys or any(
+            c.name not in state.table.statistics for c in COUNTS
+        ):
             raise ValueError("its groups do not suit its options")
         return state
     except (pa.ArrowException, LookupError, TypeError, ValueError, AttributeError) as error:
@@ -129,4 +131,4 @@ def _options_json(spec: Spec) -> str:
 def _spec(options: bytes) -> Spec:
     """Its metrics are only what is shown by default, so one that this release does not know is passed over."""
     spec = Spec.of(json.loads(options))
-    return dataclasses.replace(spec, metrics=tuple(filter(is_metric, spec.metrics)))
+    return dataclasses.replace(spec, metrics=tuple(name for name in spec.metrics if is_metric(name, spec)))

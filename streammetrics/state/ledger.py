@@ -9,8 +9,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from streammetrics.errors import InputError, StateError
-from streammetrics.metrics.plan import default_metrics, layout_for
+from streammetrics.metrics.plan import layout_for, metrics_shown
 from streammetrics.options import Spec
+from streammetrics.options.spec import CHOICE_OF_STATISTICS
 from streammetrics.state.parts import ANONYMOUS, Part, Parts
 from streammetrics.state.state import Provenance, State
 from streammetrics.state.total import RunningTotal
@@ -125,5 +126,6 @@ def _for_both(one: Spec, other: Spec) -> Spec:
         raise StateError(f"These states were accumulated with different options: {'; '.join(conflicts)}.")
     metrics = one.metrics
     if one.metrics != other.metrics:
-        metrics = tuple(dict.fromkeys(name for spec in (one, other) for name in spec.metrics or default_metrics(spec)))
-    return replace(one, metrics=metrics, ci=one.ci or other.ci, explain=one.explain or other.explain)
+        metrics = tuple(dict.fromkeys(name for spec in (one, other) for name in metrics_shown(spec)))
+    either = {name: getattr(one, name) or getattr(other, name) for name in CHOICE_OF_STATISTICS}
+    return replace(one, **{**either, "metrics": metrics})

@@ -50,4 +50,4 @@ class State:
 
 @functools.lru_cache(maxsize=64)
 def no_rows(spec: Spec) -> Tables:
-    return empty_tables(layout_for(spec), len(spec.models), spec.keys)
+    return empty_tables(layout_for(spec), len(spec.models), spec.stored_keys)

@@ -41,6 +41,7 @@ class ModelRows(NamedTuple):
     inputs: Floats2 = NO_INPUTS  # a row for each of the layout's
     times: Times = NO_TIMES
     origins: Callable[[Ints], list[Origin]] = lambda rows: []
+    points: Floats | None = None  # where each row is one quantile: `p`, but NaN other than at the median
 
 
 class Collector(Protocol):

@@ -64,6 +64,7 @@ def program_for(layout: Layout) -> Program:
     constants = [operand for operand in layout.operands if isinstance(operand, float)]
     filled: list[Operand] = [*layout.inputs, *constants, *(each for loop in loops for each in loop)]
     rows: dict[Operand, int] = {term.W: W, t.weight: W, term.Y: Y, term.P: P, term.STATUS: STATUS}
+    rows |= dict.fromkeys(layout.predicted, P)
     rows |= {operand: row for row, operand in enumerate(filled, FIRST_INPUT)}
 
     # Other counts are mostly zero, and exact without compensation.

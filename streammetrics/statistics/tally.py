@@ -57,7 +57,7 @@ class Tally:
             for collectors in self._by_group.values():
                 collectors[model].add(rows, groups, self.groups)
             for collectors in self._over_all.values():
-                collectors[model].add(rows, ONE_GROUP, 1)
+                collectors[model].add(rows if rows.points is None else rows._replace(p=rows.points), ONE_GROUP, 1)
         return True
 
     def tables(self) -> Tables:

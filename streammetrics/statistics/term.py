@@ -31,6 +31,9 @@ class Term:
     operands: tuple[Operand, ...] = field(compare=False)  # the formula's arguments
     kind: Kind = field(default=Kind.SUM, compare=False)
 
+    def named(self, name: str) -> Term:
+        return replace(self, name=name)
+
     def given(self, label: str | float | None = None, /, **operands: Operand) -> Term:
         """With values for some of the formula's parameters. The label tells it from the same term with others."""
         bound = tuple(operands.get(each, each) if isinstance(each, str) else each for each in self.operands)

@@ -4,7 +4,6 @@ w is the weight, y the truth and p the prediction. A row that is not scored arri
 """
 
 import math
-from dataclasses import replace
 
 from streammetrics.kernels.compiling import inner
 from streammetrics.statistics.logarithms import log_of_any, log_ratio
@@ -121,13 +120,13 @@ def within_percent(w: float, y: float, p: float, rounding: float, tolerance: flo
 
 def deviance(power: float) -> Term:
     formula = {1.0: _poisson, 2.0: _gamma}.get(power, _tweedie)
-    return replace(formula, name="deviance").given(power, power=power)
+    return formula.named("deviance").given(power, power=power)
 
 
 def potential(power: float) -> Term:
     """The convex function φ(y) whose Bregman divergence is half the deviance."""
     formula = {1.0: _poisson_potential, 2.0: _gamma_potential}.get(power, _tweedie_potential)
-    return replace(formula, name="potential").given(power, power=power)
+    return formula.named("potential").given(power, power=power)
 
 
 @term
@@ -173,6 +172,29 @@ def outside_deviance_domain(y: float, p: float, power: float) -> float:
 @inner
 def _has_deviance(y: float, p: float, power: float) -> bool:
     return (p > 0) & ((power < 0) | (y > 0) | ((y == 0) & (power < 2)))
+
+
+# A scale that is zero or unknown is not above zero.
+
+
+@term
+def scaled_absolute_error(w: float, y: float, p: float, scale: float) -> float:
+    return w * abs(p - y) / scale if scale > 0 else 0.0
+
+
+@term
+def scaled_squared_error(w: float, y: float, p: float, scale: float) -> float:
+    return w * (p - y) * (p - y) / scale if scale > 0 else 0.0
+
+
+@count
+def unscaled_rows(scale: float) -> float:
+    return 0.0 if scale > 0 else 1.0
+
+
+@count
+def rows_without(value: float) -> float:
+    return 1.0 if math.isnan(value) else 0.0
 
 
 @term

@@ -24,6 +24,7 @@ def ages(scores: Scores, input_tz: str | None) -> pl.DataFrame:
     """The `by` keys, `y_pred` and the age, which is null if no row was ever scored. Only `until` narrows the rows."""
     state, plan, now = scores.state, scores.plan, time.time() * 1e6
     assert state.spec.time
+    models = [model for model in state.spec.models if model.name in plan.outputs]
     table = Period.between(state, None, scores.view.until).rows_of(state.table.only([NEWEST_TIME]), state.spec.time)
     buckets = as_times(table.keys.get_column(state.spec.time))
     zone = None if zone_of(buckets) or not buckets.count() else _required(input_tz, state.spec.time)
@@ -38,9 +39,9 @@ def ages(scores: Scores, input_tz: str | None) -> pl.DataFrame:
     keys = frame_of([table.keys.get_column(name) for name in plan.grouping.by], table.height)
     pooled = Table(keys, table.models, {NEWEST_TIME: Maximum(newest[:, None])}).rekeyed(keys)
     pooled = pooled.take(sort_order(pooled.keys).to_numpy())
-    seconds = np.maximum(now - pooled.values(NEWEST_TIME)[:, [model.number for model in plan.models]], 0) / 1e6
-    groups = np.arange(pooled.height).repeat(len(plan.models))
-    names = pl.Series("y_pred", [model.name for model in plan.models] * pooled.height, pl.String)
+    seconds = np.maximum(now - pooled.values(NEWEST_TIME)[:, [model.number for model in models]], 0) / 1e6
+    groups = np.arange(pooled.height).repeat(len(models))
+    names = pl.Series("y_pred", [model.name for model in models] * pooled.height, pl.String)
     age = pl.Series(AGE, np.where(np.isinf(seconds), np.nan, seconds).ravel(), nan_to_null=True)
     return pl.DataFrame([*(key.gather(groups) for key in pooled.keys), names, age])
 

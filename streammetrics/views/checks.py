@@ -11,7 +11,7 @@ from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from streammetrics.errors import OptionError, listing, suggestion
-from streammetrics.metrics.names import is_metric, metric, spelled
+from streammetrics.metrics.names import is_metric, metric
 from streammetrics.options import View
 from streammetrics.options.spans import Span
 from streammetrics.state.state import State
@@ -79,9 +79,10 @@ def _column(text: str, name: str, state: State, view: View) -> Column:
     if name in numeric:
         return numeric[name]
     stem = _ENDINGS.sub("", name, count=1)
-    if is_metric(stem):
-        columns = Plan.of(state, replace(view, metrics=(metric(stem).name,), sort=None)).columns
-        if column := columns.get(spelled(stem) + name.removeprefix(stem).lower()):
+    if is_metric(stem, state.spec):
+        own = metric(stem, state.spec)
+        columns = Plan.of(state, replace(view, metrics=(own.name,), sort=None)).columns
+        if column := columns.get(own.name + name.removeprefix(stem).lower()):
             return column
     raise OptionError(
         f"`check` {text!r} names no numeric output column.{suggestion(name, numeric)} There are "

@@ -17,6 +17,7 @@ from streammetrics.statistics.pairing import shared
 from streammetrics.text import printable
 from streammetrics.views.age import AGE, ages
 from streammetrics.views.checks import Check
+from streammetrics.views.grouping import Grouping
 from streammetrics.views.notes import lacking_baseline
 from streammetrics.views.plan import COUNTS, Column, Role
 from streammetrics.views.scores import Scores
@@ -69,16 +70,16 @@ class _Evidence:
 
 def run_checks(checks: Sequence[Check], scores: Scores, input_tz: str | None = None) -> Outcomes:
     allowances = [check for check in checks if check.allows_missing_predictions]
-    outcomes = []
+    outcomes, grouping = [], scores.plan.grouping
     for check in checks:
         if check.column is None:
-            outcomes.append(_judge(check, _of_age(scores, input_tz or scores.view.input_tz)))
+            outcomes.append(_judge(check, _of_age(scores, input_tz or scores.view.input_tz), grouping))
         elif not any(scores.frame[name].sum() for name in COUNTS):
             outcomes.append(_outcome(check, "the view has no rows"))
         elif check.column.metric:
-            outcomes.append(_judge(check, _of_metric(check.column, scores, allowances)))
+            outcomes.append(_judge(check, _of_metric(check.column, scores, allowances), grouping))
         else:
-            outcomes.append(_judge(check, _of_count(check.column, check.percent, scores)))
+            outcomes.append(_judge(check, _of_count(check.column, check.percent, scores), grouping))
     return Outcomes(outcomes)
 
 
@@ -151,7 +152,7 @@ def _labels(
     return [frame.get_column(name) for name in keys], words
 
 
-def _judge(check: Check, evidence: _Evidence) -> Outcome:
+def _judge(check: Check, evidence: _Evidence, grouping: Grouping) -> Outcome:
     values = evidence.values.cast(pl.Float64).to_numpy()
     if not len(values):
         return _outcome(check, "the view has no rows")
@@ -166,8 +167,9 @@ def _judge(check: Check, evidence: _Evidence) -> Outcome:
         detail = f"over all the rows in view, it is {evidence.describe(0)}"
     else:
         detail = f"it ran on each {series_of_words(evidence.words)}, and "
+        keys = [grouping.readable(key) for key in evidence.labels]
         named = [
-            f"{label({key.name: key[row] for key in evidence.labels})} ({evidence.describe(row)})"
+            f"{label({key.name: key[row] for key in keys})} ({evidence.describe(row)})"
             for row in worst[:_NAMED].tolist()
         ]
         more = f"; and {len(failing) - _NAMED:,} more" if len(failing) > _NAMED else ""

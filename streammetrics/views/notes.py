@@ -6,15 +6,13 @@ import polars as pl
 from streammetrics.errors import counted, listing
 from streammetrics.metrics.calculation import Flags, Values
 from streammetrics.metrics.finishing import NO_ROWS, UNKNOWN, Gap, Totals
-from streammetrics.options.models import Model
+from streammetrics.metrics.intervals import Estimate
 from streammetrics.state.state import State
-from streammetrics.statistics import terms
-from streammetrics.statistics.layout import TRUTH_MOMENTS
-from streammetrics.statistics.moments import TRUTH_MEAN, TRUTH_SPREAD, Moments
+from streammetrics.statistics import forecast_terms, terms
 from streammetrics.statistics.pairing import shared
-from streammetrics.statistics.table import Table
-from streammetrics.views.estimates import Estimate, Estimator
+from streammetrics.views.estimates import Estimator
 from streammetrics.views.reference import Reference
+from streammetrics.views.rivals import share_their_rows as share_their_rows
 from streammetrics.views.wording import key_value, label
 
 _NAMED = 3
@@ -25,7 +23,7 @@ class Notes:
         """Results are `overlapping` if they are windows, which would count a row several times."""
         self._estimator, self._plan, self._overlapping = estimator, estimator.plan, overlapping
         several = ["y_pred"] if len(self._plan.models) > 1 else []
-        self._labels = [labels.get_column(name) for name in (*self._plan.grouping.names, *several)]
+        self._labels = [self._plan.grouping.readable(labels[name]) for name in (*self._plan.grouping.names, *several)]
         self._undefined: list[str] = []
         self._doubts: dict[str, tuple[list[str], Flags]] = {}
         self._not_in_reference: list[str] = []
@@ -37,8 +35,10 @@ class Notes:
     def on_comparison(self, name: str, reference: Reference, theirs: Estimate, change: Estimate) -> None:
         for gap in theirs.gaps:
             results = reference.matched(gap.results.astype(np.float64)) == 1
-            if gap.case is UNKNOWN:
+            if gap.case.cause == UNKNOWN.cause:
                 self._not_in_reference.append(name)
+            elif gap.skipped:
+                self._undefined.append(f"The average of {name}_ref leaves out groups, because {gap.case.cause}.")
             elif results.any() and gap.case is not NO_ROWS:
                 cause = f"in the reference {gap.case.cause}"
                 self._undefined.append(
@@ -57,15 +57,17 @@ class Notes:
 
     def _gap(self, name: str, gap: Gap) -> str:
         # The models of one truth share their rows, so the count is of one model's.
-        by_model = np.where(gap.results, gap.rows, 0).reshape(-1, len(self._plan.models)).sum(axis=0)
-        rows = "" if self._overlapping else f" ({counted(by_model.max(), 'row')})"
-        subject = "Every metric" if gap.case is NO_ROWS else name
-        state = "unknown" if gap.case is UNKNOWN else "undefined"
-        advice = f" Use {gap.case.instead} instead." if gap.case.instead else ""
-        return (
-            f"{subject} is {state}{_scope(gap.results)}, because {gap.case.cause}{rows}.{advice}"
-            f"{self._which(gap.results)}"
-        )
+        by_model = np.where(gap.results, gap.counts, 0).reshape(-1, len(self._plan.models)).sum(axis=0)
+        count, case, which = counted(by_model.max(), gap.noun), gap.case, self._which(gap.results)
+        if gap.skipped:
+            return f"The average of {name} leaves out {count} in which it is undefined, because {case.cause}.{which}"
+        subject, state, cause = "Every metric" if case is NO_ROWS else name, "undefined", case.cause
+        if cause == UNKNOWN.cause:
+            state = "unknown"
+            cause += ", or lack a quantile that it needs" if self._estimator.given.spec.quantile_column else ""
+        advice = f" Use {case.instead} instead." if case.instead else ""
+        how_many = "" if self._overlapping else f" ({count})"
+        return f"{subject} is {state}{_scope(gap.results)}, because {cause}{how_many}.{advice}{which}"
 
     def _which(self, results: Flags) -> str:
         if results.all() or not self._labels:
@@ -86,6 +88,11 @@ class Notes:
         if not level:
             return []
         basis = "take rows as independent. If errors are related within a key or over time, use `cluster`."
+        if self._plan.grouping.averaged:
+            keys = listing(self._plan.grouping.averaged)
+            basis = f"take the groups of {keys} as independent. If they are not, use `cluster`."
+        elif self._plan.grouping.summed:
+            basis = basis.replace("rows", "totals")
         if cluster:
             basis = f"take the clusters in {cluster!r} as independent, but not the rows within one."
         warnings = [
@@ -103,14 +110,21 @@ class Notes:
             total: Values = values.reshape(-1, len(models)).sum(axis=0)
             return total
 
-        notes = []
+        notes, spec, noun = [], self._estimator.state.spec, "total" if self._plan.grouping.summed else "row"
         no_truth, no_prediction = by_model(totals[terms.missing_true]), by_model(totals[terms.missing_pred])
         for i, model in enumerate(models):
             for name, rows in ((model.truth, no_truth[i]), (model.name, no_prediction[i])):
                 if rows:
-                    notes.append(f"Left out {counted(rows, 'row')} with no value in {name!r}.")
-        if self._estimator.state.spec.baseline and (rows := by_model(lacking_baseline(totals)).max()):
-            notes.append(f"Comparisons with the baseline leave out {counted(rows, 'row')} in which it has no value.")
+                    lacked = "whole forecast" if name == model.name and spec.is_probabilistic else "value"
+                    notes.append(f"Left out {counted(rows, noun)} with no {lacked} in {name!r}.")
+        if totals.holds([forecast_terms.crossed_rows]):
+            for model, rows in zip(models, by_model(totals[forecast_terms.crossed_rows]), strict=True):
+                if rows:
+                    notes.append(
+                        f"The quantiles of {model.name} cross in {counted(rows, 'row')}, and are scored as given."
+                    )
+        if spec.baseline and (rows := by_model(lacking_baseline(totals)).max()):
+            notes.append(f"Comparisons with the baseline leave out {counted(rows, noun)} in which it has no value.")
         if len({model.truth for model in models}) == 1 and not share_their_rows(included, models):
             counts = by_model(totals.n)
             sizes = listing([f"{model.name} {rows:,.0f}" for model, rows in zip(models, counts, strict=True)], 8)
@@ -138,18 +152,6 @@ class Notes:
 
 def lacking_baseline(totals: Totals) -> Values:
     return totals[terms.weighted_rows] - totals[shared(terms.weighted_rows)]
-
-
-def share_their_rows(table: Table, models: list[Model]) -> bool:
-    """Where predictions are missing, each group must give every model the same count and the same moments of truth."""
-    numbers = [model.number for model in models]
-    if not table.values(terms.missing_pred.name)[:, numbers].any():
-        return True
-    moments = table.statistics[TRUTH_MOMENTS]
-    assert isinstance(moments, Moments)
-    figures = [table.rows_scored(), moments.moment(TRUTH_MEAN), moments.moment(TRUTH_SPREAD)]
-    by_model = (figure.reshape(-1, table.models)[:, numbers] for figure in figures)
-    return all(np.allclose(figure, figure[:, :1], rtol=1e-11, atol=0) for figure in by_model)
 
 
 def _scope(results: Flags) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any
@@ -11,14 +11,16 @@ from typing import Any
 from streammetrics.errors import OptionError, listing, suggestion
 from streammetrics.metrics.definition import Metric
 from streammetrics.metrics.names import metric
-from streammetrics.metrics.plan import default_metrics
+from streammetrics.metrics.plan import check_meaning, layout_for, metrics_shown
 from streammetrics.options import Spec, View
-from streammetrics.options.models import Model
+from streammetrics.options.models import Forecast, Model
 from streammetrics.state.state import State
 from streammetrics.statistics.layout import name_of
-from streammetrics.views.grouping import Grouping
+from streammetrics.views.grouping import OUTPUTS, Grouping
+from streammetrics.views.levels import with_whole_forecasts
 
 COUNTS = ("n", "n_missing_true", "n_missing_pred")
+GROUP_COUNT = "n_groups"
 
 
 class Role(Enum):
@@ -56,30 +58,41 @@ class Column:
 @dataclass(frozen=True)
 class Plan:
     grouping: Grouping
-    models: list[Model]
+    models: list[Model]  # of the results; an average over outputs is one
+    outputs: list[str]  # the predictions in view
     metrics: list[Metric]
     level: float | None
     cluster: str | None
+    average_weight: str | None
+    skip_undefined: bool
     columns: dict[str, Column]
 
     @classmethod
     def of(cls, state: State, view: View) -> Plan:
-        spec, level = state.spec, view.ci or state.spec.ci
-        if view.cluster and not level:
-            raise OptionError("`cluster` shapes confidence intervals, so it needs `ci`, such as 0.95.")
-        if level and not (spec.ci or view.cluster):
+        state = with_whole_forecasts(state)
+        spec, level, grouping = state.spec, view.ci or state.spec.ci, Grouping.of(state.spec, view)
+        models, metrics = _models(spec, view), _metrics(state, view)
+        _check_intervals(spec, view, level)
+        _check_rankings(metrics, models, view)
+        _check_reference(spec, view, grouping)
+        weight = (view.average_weight or spec.average_weight) if view.average else None
+        if weight and (view.sum_to or not can_give(state, metric(f"mean@{weight}"))):
             raise OptionError(
-                "Intervals over rows need a state accumulated with `ci`. This one can give them only with `cluster`."
+                f"`average_weight` needs a state accumulated with {weight!r} as that, and rows that are not totals."
             )
-        grouping, metrics = Grouping.of(spec, view), _metrics(state, view)
-        columns = _columns(grouping.names, metrics, level is not None, view.reference is not None)
+        columns = _columns(grouping, metrics, level is not None, view.reference is not None)
         if view.sort and view.sort not in columns and view.sort.removeprefix("-") not in columns:
             raise OptionError(
                 f"`sort` {view.sort!r} is not an output column.{suggestion(view.sort, columns)} "
                 f"There are {', '.join(columns)}."
             )
-        _check_reference(spec, view, grouping)
-        return cls(grouping, _models(spec, view), metrics, level, view.cluster, columns)
+        outputs = [model.name for model in models]
+        if OUTPUTS in grouping.averaged:
+            truths = listing(list(dict.fromkeys(model.truth for model in models)), 3)
+            models = [
+                Model(0, truths, Forecast("average"), spec.models[0].rival and Forecast(listing(spec.baseline, 3)))
+            ]
+        return cls(grouping, models, outputs, metrics, level, view.cluster, weight, view.skip_undefined, columns)
 
     def column(self, of: Metric, role: Role = Role.VALUE, bound: Bound | None = None) -> Column | None:
         return self._by_meaning.get((of.name, role, bound))
@@ -101,25 +114,74 @@ def can_give(state: State, wanted: Metric) -> bool:
 def with_keys_for(view: View, accumulated: Mapping[str, Any]) -> dict[str, Any]:
     """The options for a scan, with the keys that this view of it needs and does not show."""
     given = Spec.checked(accumulated)
-    by = given.get("by", ())
-    needed = [name for name in filter(None, [view.cluster]) if name not in (*by, given.get("time"))]
+    by, hidden = given.get("by", ()), [*view.sum_to, *view.average, view.cluster]
+    needed = [name for name in hidden if name not in (None, OUTPUTS, *by, given.get("time"))]
     return {**accumulated, "by": (*by, *dict.fromkeys(needed))} if needed else dict(accumulated)
+
+
+def showing_given_keys(view: View, accumulated: Mapping[str, Any]) -> View:
+    """A key that is named in `by` is shown, even if it also bounds an average or a total."""
+    by = Spec.checked(accumulated).get("by")
+    if not by or view.overall or view.by is not None:
+        return view
+    return (
+        replace(view, by=tuple(name for name in by if name != view.cluster))
+        if {*by} & {*view.average, *view.sum_to}
+        else view
+    )
 
 
 @functools.lru_cache(maxsize=64)
 def check_key_names(spec: Spec) -> None:
-    Plan.of(State.empty(spec), View())
+    layout_for(spec)
+    metrics = [metric(name, spec) for name in metrics_shown(spec)]
+    _columns(Grouping.of(spec, View()), metrics, spec.ci is not None, reference=False)
 
 
 def _metrics(state: State, view: View) -> list[Metric]:
-    names = view.metrics or state.spec.metrics
-    metrics = list({each.name: each for each in map(metric, names or default_metrics(state.spec))}.values())
-    if not names:  # a state from another release may have had other defaults
+    spec = state.spec
+    metrics = list(
+        {each.name: each for each in (metric(name, spec) for name in view.metrics or metrics_shown(spec))}.values()
+    )
+    are_defaults = not (view.metrics or spec.metrics)
+    if view.sum_to:  # the totals are scored afresh
+        from streammetrics.views.totals import can_be_totalled, check_totals
+
+        metrics = [each for each in metrics if not are_defaults or can_be_totalled(each, spec)]
+        check_totals(spec, state.table, metrics)
+    for each in metrics:
+        check_meaning(each, spec)
+    if view.sum_to or (spec.quantile_column and not spec.quantiles):  # the levels are yet to be seen
+        return metrics
+    if are_defaults:  # a state from another release may have had others
         return [each for each in metrics if can_give(state, each)]
     for each in metrics if view.metrics else ():
         if not can_give(state, each):
             raise OptionError(f"The state does not hold what {each.name} needs. Evaluate again, with it in `metrics`.")
     return metrics
+
+
+def _check_intervals(spec: Spec, view: View, level: float | None) -> None:
+    if view.cluster and not level:
+        raise OptionError("`cluster` shapes confidence intervals, so it needs `ci`, such as 0.95.")
+    if not level or view.cluster or view.average or view.sum_to:
+        return
+    if spec.quantile_column:
+        raise OptionError(
+            "A forecast's quantiles are not independent rows, so with `quantile_column`, `ci` needs `cluster`."
+        )
+    if not spec.ci:
+        raise OptionError(
+            "Intervals over rows need a state accumulated with `ci`. This one can give them only with `cluster`."
+        )
+
+
+def _check_rankings(metrics: list[Metric], models: list[Model], view: View) -> None:
+    for each in (each for each in metrics if each.calculation.contest):
+        if not view.average or OUTPUTS in view.average:
+            raise OptionError(f"{each.name} ranks models within groups, so it needs `average`, with the groups' keys.")
+        if len(models) < 2 or len({model.truth for model in models}) > 1:
+            raise OptionError(f"{each.name} needs several `y_pred` for one `y_true`.")
 
 
 def _models(spec: Spec, view: View) -> list[Model]:
@@ -132,20 +194,21 @@ def _models(spec: Spec, view: View) -> list[Model]:
     return [model for model in spec.models if not view.y_pred or model.name in view.y_pred]
 
 
-def _columns(keys: Sequence[str], metrics: list[Metric], intervals: bool, reference: bool) -> dict[str, Column]:
+def _columns(grouping: Grouping, metrics: list[Metric], intervals: bool, reference: bool) -> dict[str, Column]:
     columns = [Column(name, Role.MODEL) for name in ("y_true", "y_pred")]
-    columns += [Column(name, Role.COUNT) for name in COUNTS]
+    columns += [Column(name, Role.COUNT) for name in (*COUNTS, *([GROUP_COUNT] if grouping.averaged else []))]
     taken = {each.name for each in metrics}
     for each in metrics:
-        for column in _columns_of(each, intervals and each.calculation.ratio is not None, reference):
+        has_interval = intervals and bool(each.calculation.ratio or grouping.averaged)
+        for column in _columns_of(each, has_interval, reference):
             # The low bound of mean@q would have the name of the metric mean@q_low, and so becomes mean_low@q.
             clashes = column.ending and column.name in taken
             columns.append(replace(column, name=each.name_with(column.ending)) if clashes else column)
     by_name = {column.name: column for column in columns}
-    for key in keys:
+    for key in grouping.names:
         if key in by_name:
             raise OptionError(f"The key {key!r} has the name of an output column. Give it another with `derive`.")
-    return {key: Column(key, Role.KEY) for key in keys} | by_name
+    return {key: Column(key, Role.KEY) for key in grouping.names} | by_name
 
 
 def _columns_of(own: Metric, intervals: bool, reference: bool) -> Iterator[Column]:
@@ -158,8 +221,8 @@ def _columns_of(own: Metric, intervals: bool, reference: bool) -> Iterator[Colum
 def _check_reference(spec: Spec, view: View, grouping: Grouping) -> None:
     reference = view.reference
     if isinstance(reference, State):
-        for name in (*grouping.by, *filter(None, [view.cluster])):
-            if name not in reference.spec.keys:
+        for name in (*grouping.by, *grouping.averaged, *grouping.summed, view.cluster):
+            if name not in (None, OUTPUTS, *reference.spec.keys):
                 raise OptionError(
                     f"The `reference` was not accumulated by {name!r}, so its rows cannot be matched. "
                     "Pool over that key, as `overall` does, or evaluate the reference again."

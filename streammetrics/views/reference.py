@@ -9,15 +9,16 @@ from streammetrics.errors import OptionError, excerpt
 from streammetrics.kernels.compiling import Ints
 from streammetrics.keys.values import frame_of
 from streammetrics.metrics.calculation import Calculation, Values
-from streammetrics.metrics.intervals import Interval, Uncertainty
+from streammetrics.metrics.intervals import Estimate, Interval, Uncertainty
 from streammetrics.options import View
 from streammetrics.options.models import Model
 from streammetrics.state.opening import open_state
 from streammetrics.state.state import State
 from streammetrics.statistics.table import group
 from streammetrics.storage import remote
-from streammetrics.views.estimates import Estimate, Estimator
-from streammetrics.views.grouping import Grouping
+from streammetrics.views.estimates import Estimator
+from streammetrics.views.grouping import OUTPUTS
+from streammetrics.views.levels import with_whole_forecasts
 from streammetrics.views.periods import Period
 
 _NO_MATCH = -1
@@ -42,20 +43,27 @@ class Reference:
     """It is pooled over its time, and gives each of the view's results the one with the same keys and model."""
 
     def __init__(self, own: Estimator, view: View, period: Period) -> None:
-        state = view.reference if isinstance(view.reference, State) else own.state
+        state = with_whole_forecasts(view.reference) if isinstance(view.reference, State) else own.given
         if isinstance(view.reference, State):
             self.period = Period()
         elif view.reference == "previous":
             self.period = period.previous(state, view.last)
         else:
             self.period = Period.between(state, view.reference[0], view.reference[1], "reference")
-        plan = replace(own.plan, grouping=Grouping(own.plan.grouping.by, None, None), models=list(state.spec.models))
+        plan = replace(own.plan, grouping=replace(own.plan.grouping, time=None, every=None))
+        models = np.zeros(1, dtype=np.int64)
+        if OUTPUTS not in plan.grouping.averaged:
+            # The reference keeps only the view's models, since a rank or a skipped group depends on the rivals.
+            counterparts = [_counterpart(model, own.given, state) for model in plan.models]
+            plan = replace(plan, models=list(dict.fromkeys(filter(None, counterparts))))
+            models = np.array([plan.models.index(other) if other else _NO_MATCH for other in counterparts])
+        elif len(state.spec.models) == 1:
+            plan = replace(plan, outputs=list(state.spec.y_pred))
         self.estimator, self._own = Estimator(state, plan, self.period), own
 
         mine, theirs = own.selection.table.keys, self.estimator.selection.table.keys
         numbers = group([theirs, frame_of([mine.get_column(name) for name in theirs.columns], mine.height)])[0]
         groups = numbers[theirs.height :, None]
-        models = np.array([_counterpart(model, own.state, state) for model in own.plan.models])
         found = (groups < theirs.height) & (models != _NO_MATCH)
         self.matches: Ints = np.where(found, groups * len(plan.models) + models, _NO_MATCH).ravel()
         self.unseen_groups = theirs[np.setdiff1d(np.arange(theirs.height), groups)] if theirs.width else None
@@ -111,10 +119,10 @@ class Reference:
         return units.total(products, results), units.total(in_both, results)
 
 
-def _counterpart(model: Model, own: State, reference: State) -> int:
+def _counterpart(model: Model, own: State, reference: State) -> Model | None:
     theirs = reference.spec.models
     if len(theirs) == len(own.spec.models) == 1:
-        return 0
+        return theirs[0]
     namesakes = [other for other in theirs if other.name == model.name]
     namesakes.sort(key=lambda other: other.truth != model.truth)
-    return namesakes[0].number if namesakes else _NO_MATCH
+    return namesakes[0] if namesakes else None

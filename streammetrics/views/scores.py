@@ -11,15 +11,17 @@ import polars as pl
 
 from streammetrics.metrics.calculation import Values
 from streammetrics.metrics.definition import Metric
+from streammetrics.metrics.intervals import Estimate
 from streammetrics.options import View
 from streammetrics.resources.forks import refuse_lost_pools
 from streammetrics.state.state import State
 from streammetrics.statistics import terms
-from streammetrics.views.estimates import Estimate, Estimator
+from streammetrics.views.estimates import Estimator
 from streammetrics.views.grouping import as_times
+from streammetrics.views.levels import with_whole_forecasts
 from streammetrics.views.notes import Notes
 from streammetrics.views.periods import Period
-from streammetrics.views.plan import COUNTS, Plan, Role
+from streammetrics.views.plan import COUNTS, GROUP_COUNT, Plan, Role, can_give
 from streammetrics.views.reference import Reference, with_reference_opened
 from streammetrics.views.selection import Selection
 
@@ -38,7 +40,7 @@ class Scores:
     def of(cls, state: State, view: View) -> Scores:
         if state.spec.keys or view.sort:
             refuse_lost_pools()
-        view = with_reference_opened(view)
+        state, view = with_whole_forecasts(state), with_reference_opened(view)
         plan, period = Plan.of(state, view), Period.of(state, view)
         estimator = Estimator(state, plan, period, view.window)
         reference = None if view.reference is None else Reference(estimator, view, period)
@@ -46,6 +48,8 @@ class Scores:
         notes = Notes(estimator, pl.DataFrame(labels), overlapping=view.window is not None)
         counts = (totals.n, totals[terms.missing_true], totals[terms.missing_pred])
         columns = [pl.Series(name, values.astype(np.int64)) for name, values in zip(COUNTS, counts, strict=True)]
+        if (groups := estimator.group_counts) is not None:
+            columns.append(pl.Series(GROUP_COUNT, groups.astype(np.int64)))
         for each in plan.metrics:
             estimate = estimator.estimate(each.calculation)
             notes.on_estimate(each.name, estimate)
@@ -63,7 +67,7 @@ class Scores:
 
     def is_approximate(self, metric: Metric) -> bool:
         estimators = [self.estimator, *([self.reference.estimator] if self.reference else [])]
-        return any(estimator.totals.is_approximate(metric.calculation) for estimator in estimators)
+        return any(estimator.is_approximate(metric.calculation) for estimator in estimators)
 
     def with_view(self, **changes: Any) -> Scores:
         """The same state and range of time, seen another way."""
@@ -72,7 +76,32 @@ class Scores:
 
     def overall(self, **changes: Any) -> Scores:
         """One row for each model."""
-        return self.with_view(overall=True, by=None, every=None, window=None, limit=None, **changes)
+        view, grouping = self.view, self.plan.grouping
+        # Totals and an average's groups stay what they were, so the keys that bounded them go on doing so.
+        average, sum_to = ((*own, *grouping.names) if own else () for own in (view.average, view.sum_to))
+        every = view.every if self.state.spec.time in (*average, *sum_to) else None
+        whole = {"overall": True, "by": None, "every": every, "window": None, "limit": None}
+        return self.with_view(**{**whole, "average": average, "sum_to": sum_to, **changes})
+
+    def pooled(self) -> Scores:
+        """The same rows, neither totalled nor averaged."""
+        if not (self.view.average or self.view.sum_to):
+            return self
+        spec = self.state.spec
+        metrics = tuple(
+            own.name for own in self.plan.metrics if not own.calculation.contest and can_give(self.state, own)
+        )
+        state = replace(self.state, spec=replace(spec, ci=None))
+        return Scores.of(
+            state,
+            View(
+                y_pred=self.view.y_pred,
+                since=self.view.since,
+                until=self.view.until,
+                last=self.view.last,
+                metrics=metrics or ("bias",),
+            ),
+        )
 
 
 def _labels(estimator: Estimator) -> list[pl.Series]:

@@ -19,22 +19,39 @@ from streammetrics.views.periods import Period
 class Selection:
     table: Table  # a row for each of the view's groups, in order
     included: Table  # the rows of the state's table that lie in the view's range of time
+    reached: Table  # those, and the earlier ones that its windows reach back to
+    # With windows: the keys of every bucket that is reached, and the range of the view's groups that hold it.
+    _windows: tuple[pl.DataFrame, Ints, Ints] | None = None
+
+    def groups_of_reached(self, keys: pl.DataFrame) -> tuple[Ints, Ints]:
+        """Given the view's key for each reached row: the first of the view's groups that hold it, and how many do."""
+        known = self._windows[0] if self._windows else self.table.keys
+        # The known keys come first, so they get the numbers of their rows.
+        places = group([known, keys])[0][known.height :]
+        if not self._windows:
+            return places, np.ones(len(places), dtype=np.int64)
+        _, firsts, ends = self._windows
+        return firsts[places], (ends - firsts)[places]
 
 
 def select(state: State, period: Period, grouping: Grouping, window: Span | None = None) -> Selection:
     spec = state.spec
     included = period.rows_of(state.table, spec.time)
-    # Windows at the start of the range reach back before it.
-    rows = Period(until=period.until).rows_of(state.table, spec.time) if window else included
+    rows = reached = Period(until=period.until).rows_of(state.table, spec.time) if window else included
     if (grouping.names, grouping.every) != (spec.keys, spec.every):
         rows = rows.rekeyed(grouping.keys_of(rows, spec))
     if rows.height > 1 and not (order := sort_order(rows.keys)).is_sorted():
         rows = rows.take(order.to_numpy())
-    if window and grouping.every and rows.height:
-        rows = rows.windows(_window_starts(rows.keys, grouping, window))
-        if period.since is not None:
-            rows = Period(since=bucket_starts(period.since, grouping.every)).rows_of(rows, grouping.time)
-    return Selection(rows, included)
+    if not (window and grouping.time and grouping.every and rows.height):
+        return Selection(rows, included, reached)
+
+    starts, shown = _window_starts(rows.keys, grouping, window), np.arange(rows.height)
+    if period.since is not None:
+        times = as_times(rows.keys.get_column(grouping.time))
+        shown = np.flatnonzero((times >= bucket_starts(period.since, grouping.every)).fill_null(False).to_numpy())
+    buckets = np.arange(rows.height)
+    holders = shown.searchsorted(buckets), starts[shown].searchsorted(buckets, side="right")
+    return Selection(rows.windows(starts).take(shown), included, reached, (rows.keys, *holders))
 
 
 def _window_starts(keys: pl.DataFrame, grouping: Grouping, window: Span) -> Ints:

@@ -46,18 +46,25 @@ def verdicts(scores: Scores) -> list[Verdict]:
     totals = overall.estimator.totals
     with_truth = totals.n + totals[terms.missing_pred]
     covered = totals.n - lacking_baseline(totals)
-    found = []
+    found, noun = [], "total" if scores.view.sum_to else "row"
     by_model = zip(*(_effects(overall, loss) for loss in losses), strict=True)
     for i, (model, effects) in enumerate(zip(overall.plan.models, by_model, strict=True)):
-        word, said = _judged(effects, overall.plan.level, _coverage(covered[i], with_truth[i]))
+        word, said = _judged(effects, overall.plan.level, _coverage(covered[i], with_truth[i], noun))
         found.append(Verdict(model, word, printable(f"{model.name} against {model.baseline}: {said}")))
     return found
 
 
+def asked_loss(scores: Scores) -> Metric | None:
+    """The first loss among the metrics that the user chose, or wrote."""
+    spec, metrics = scores.state.spec, scores.plan.metrics
+    chosen = metrics if scores.view.metrics or spec.metrics else [own for own in metrics if own.name in dict(spec.loss)]
+    return first_loss(chosen, spec)
+
+
 def _losses(scores: Scores) -> list[Metric]:
     """The first loss that was asked for, or else mae and mse together."""
-    state = scores.state
-    asked = first_loss(scores.plan.metrics) if scores.view.metrics or state.spec.metrics else None
+    state = scores.estimator.state
+    asked = asked_loss(scores)
     if asked and can_give(state, difference_metric(asked)):
         return [asked]
     return [loss for loss in map(metric, USUAL_LOSSES) if can_give(state, difference_metric(loss))]
@@ -69,7 +76,7 @@ def _effects(overall: Scores, loss: Metric) -> Iterator[_Effect]:
     for i, value in enumerate(difference.values):
         low, high = (interval.low[i], interval.high[i]) if interval else (math.nan, math.nan)
         doubts = [cause for cause, results in interval.uncertainty.doubts.items() if results[i]] if interval else []
-        gap = next((gap.case.cause for gap in difference.gaps if gap.results[i]), "")
+        gap = next((gap.case.cause for gap in difference.gaps if gap.results[i] and not gap.skipped), "")
         yield _Effect(loss, value, baselines[i], low, high, doubts, gap)
 
 
@@ -101,8 +108,8 @@ def _size(effect: _Effect, level: float | None) -> str:
     return f"{said}."
 
 
-def _coverage(covered: float, with_truth: float) -> str:
+def _coverage(covered: float, with_truth: float, noun: str) -> str:
     if covered == with_truth:
-        return f"This covers all rows with a truth ({with_truth:,.0f}, or 100%)."
+        return f"This covers all {noun}s with a truth ({with_truth:,.0f}, or 100%)."
     share = percent(covered / with_truth)
-    return f"This covers only {covered:,.0f} of the {counted(with_truth, 'row')} with a truth ({share})."
+    return f"This covers only {covered:,.0f} of the {counted(with_truth, noun)} with a truth ({share})."

@@ -4,7 +4,7 @@ from decimal import Decimal
 import numpy as np
 import polars as pl
 import pytest
-from oracles import BOUND, EXACT, QUANTILES, SCIKIT_LEARN, Exact, quantile
+from oracles import BACKTESTS, BOUND, EXACT, FORECASTS, QUANTILES, SCIKIT_LEARN, Exact, quantile
 
 import streammetrics as sm
 from streammetrics.metrics.catalogue import CATALOGUE
@@ -51,7 +51,7 @@ def hard(kind):
 
 
 def test_every_entry_has_an_oracle():
-    assert {entry.example for entry in CATALOGUE} <= {*EXACT, *SCIKIT_LEARN, *QUANTILES}
+    assert {entry.example for entry in CATALOGUE} <= {*EXACT, *SCIKIT_LEARN, *QUANTILES, *BACKTESTS, *FORECASTS}
 
 
 @pytest.mark.parametrize("weighted", [False, True])

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+from oracles import BACKTESTS, FORECASTS
 from prometheus_client.parser import text_string_to_metric_families
 
 import streammetrics as sm
@@ -109,7 +110,12 @@ def test_prometheus_merges_buckets_and_labels_parameters(cli, here):
 def test_promtool_accepts_the_output(cli, hostile, program):
     from streammetrics.metrics.catalogue import CATALOGUE
 
-    everything = ["--metrics", ",".join(entry.example for entry in CATALOGUE), "--derive", "covered=y_pred > 1"]
+    everything = [
+        "--metrics",
+        ",".join(entry.example for entry in CATALOGUE if entry.example not in (*BACKTESTS, *FORECASTS)),
+        "--derive",
+        "covered=y_pred > 1",
+    ]
     output = cli(
         *hostile, *everything, "--baseline", "y_pred", "--ci", 0.9, "--check", "mae<5", "--format", "prometheus"
     )
@@ -123,3 +129,11 @@ def test_promtool_accepts_the_documented_alert_rules(here, program):
     page = (Path(__file__).parents[2] / "docs" / "monitoring.md").read_text()
     Path("rules.yml").write_text(re.search(r"```yaml\n(.*?)```", page, re.S)[1])
     assert subprocess.run([program("promtool"), "check", "rules", "rules.yml"]).returncode == 0
+
+
+def test_flat_numbers_have_names_that_mlflow_accepts():
+    rows = {"store": ["north", "a/b", "a?b", None], "y_true": [1, 2, 4, 0], "v1": [2, 2, 2, 2], "v2": [1, 3, 4, 1]}
+    one = sm.evaluate(rows, y_pred="v2", metrics="mae,mape,within@10%").to_dict()
+    assert one == {"n": 4, "n_missing_true": 0, "n_missing_pred": 0, "mae": 0.5, "within_10pct": 0.5}
+    several = sm.evaluate(rows, y_pred=["v1", "v2"], by="store", metrics="mae").to_dict()
+    assert [several[name] for name in ("v1/north/mae", "v2/a_b/mae", "v1/a_b_/mae", "v1/null/mae")] == [1, 1, 2, 2]

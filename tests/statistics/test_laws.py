@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from oracles import assert_same_rows
+from oracles import BACKTESTS, assert_same_rows
 
 import streammetrics as sm
 from streammetrics.keys.values import sort_order
@@ -25,7 +25,9 @@ EVERYTHING = {
     "y_pred": ["p", "q"],
     "weight": "w",
     "baseline": "b",
-    "metrics": [entry.example for entry in CATALOGUE],
+    "metrics": [each.example for each in CATALOGUE if each.example not in (*BACKTESTS, "wis")],
+    "sd": "{model}_sd",
+    "loss": {"under": "GREATEST(y_true - y_pred, 0)"},
     "ci": 0.95,
     "explain": True,
 }
@@ -44,7 +46,11 @@ SHARD = st.lists(ROW, max_size=12).map(lambda rows: pl.DataFrame(rows, SCHEMA))
 
 
 def state_of(rows, keys):
-    return sm.Accumulator(**EVERYTHING, **keys).update(rows)
+    return sm.Accumulator(**EVERYTHING, **keys).update(with_spread(rows))
+
+
+def with_spread(rows):
+    return rows.with_columns(p_sd=2.0, q_sd=pl.col("w"))
 
 
 def assert_same(one, other, name=""):
@@ -114,7 +120,7 @@ def test_any_split_merged_in_any_order_equals_one_pass(shards, keys, random):
 def test_operands_are_left_unchanged(left, right, keys):
     one, other = state_of(left, keys), state_of(right, keys)
     before = one.to_bytes(), other.to_bytes()
-    (one + other).update(left).finalize(overall=True)
+    (one + other).update(with_spread(left)).finalize(overall=True)
     sum([one, other]).finalize()
     one.finalize(by=[])
     assert (one.to_bytes(), other.to_bytes()) == before

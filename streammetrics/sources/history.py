@@ -1,0 +1,147 @@
+"""The scale of each series at any cutoff, from a history of any size and in any order.
+
+Rows wait on disk, in partitions by series. Each partition is then sorted, and its running scales go back to disk, where
+they are looked up. Memory holds one partition for each thread, and a few numbers for each series.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from streammetrics.errors import InputError, Place, excerpt
+from streammetrics.kernels.compiling import (
+    Floats,
+    Ints,
+)
+from streammetrics.keys.partitioning import partition
+from streammetrics.options import Reading, Spec
+from streammetrics.resources.threads import for_each, thread_count
+from streammetrics.sources.batch import Batch, Piece, describe
+from streammetrics.sources.numbers import INFINITE, floats
+from streammetrics.sources.request import Request
+from streammetrics.sources.scales import OWNER, ROW_BITS, TIME, TRUTH, WIDTH, in_time_order, look_up, pack, run_through
+from streammetrics.sources.scratch import Scratch
+from streammetrics.sources.series import SeriesNumbers, Timeline
+
+_PARTITIONS = 2048
+_ROWS_AT_A_TIME = 1 << 17  # neighbouring partitions are sorted together, up to this many rows
+
+
+class _Waiting(NamedTuple):
+    """A batch on disk."""
+
+    position: int  # of its first row
+    at: int
+    starts: Ints  # of its partitions
+    place: Callable[[int], Place]
+
+
+class History:
+    def __init__(self, spec: Spec, reading: Reading, read: Callable[[Request], Iterator[Piece]]) -> None:
+        self._spec, self.time = spec, spec.history_time or spec.time or ""
+        self._series, self._timeline = SeriesNumbers(spec.series), Timeline(reading.time_format)
+        self._truths, threads = list(dict.fromkeys(spec.y_true)), thread_count(reading.threads)
+        self._waiting: dict[str, list[_Waiting]] = {truth: [] for truth in self._truths}
+        self._met_a_series = False
+        self._example: dict[str, str | None] = {}  # of the predictions' series
+        request = Request(
+            tuple(dict.fromkeys([*spec.series, self.time, *self._truths])),
+            numbers=frozenset(self._truths),
+            keys=frozenset(spec.series),
+        )
+        with Scratch() as self._unsorted, Scratch() as self._sorted:
+            for_each(self._set_aside, read(request), threads)
+            # For each truth and series: where its sorted rows start, and how many there are.
+            self._extents = {truth: np.zeros((len(self._series), 2), dtype=np.int64) for truth in self._truths}
+            work = ([(truth, *run)] for truth in self._truths for run in self._runs(truth))
+            for_each(lambda item: self._sort(*item), work, threads)
+            self._rows = self._sorted.mapped().reshape(-1, WIDTH)
+
+    def scales(self, batch: Batch, truth: str) -> dict[str, Floats]:
+        """For each row of predictions. NaN where its series has too little history."""
+        cutoff, series = self._spec.cutoff, self._series.of(batch)
+        cutoffs = self._timeline.ticks(batch, cutoff) if cutoff else np.full(len(series), np.iinfo(np.int64).max)
+        out, latest = np.empty((2, len(series))), np.empty(len(series), dtype=np.int64)
+        look_up(self._rows, self._rows.view(np.float64), self._extents[truth], series, cutoffs, out, latest)
+        self._sorted.release_pages()
+        if (series < len(self._extents[truth])).any():
+            self._met_a_series = True
+        elif not self._example:
+            self._example = self._series.keys(int(series[0]))
+        if not cutoff and self.time in batch.frame.columns:
+            reached = latest >= self._timeline.ticks(batch, self.time)
+            if reached.any():
+                problem = (
+                    "lies within its series' `history`. End the history before the forecasts, or name their `cutoff`."
+                )
+                raise batch.fault(int(reached.argmax()), self.time, problem)
+        return {"absolute": out[0], "squared": out[1]}
+
+    def require_any_match(self) -> None:
+        if self._example and not self._met_a_series:
+            raise InputError(
+                f"The `history` has none of the predictions' series, such as {_named(self._example)}. "
+                "Check `series`, and how each side writes its keys."
+            )
+
+    def _set_aside(self, batch: Batch) -> None:
+        if not batch.frame.height:
+            return
+        series, ticks = self._series.of(batch), self._timeline.ticks(batch, self.time)
+        cut, place = partition(series[None], _PARTITIONS), self._locator(batch)
+        for truth in self._truths:
+            values, rows = floats(batch, truth), np.empty((len(series), WIDTH), dtype=np.int64)
+            if (infinite := np.isinf(values)).any():
+                raise batch.fault(int(infinite.argmax()), truth, INFINITE)
+            pack(series, ticks, values.view(np.int64), cut.order, rows)
+            self._waiting[truth].append(_Waiting(batch.position(0), self._unsorted.write(rows), cut.starts, place))
+
+    def _locator(self, batch: Batch) -> Callable[[int], Place]:
+        """It holds on to nothing that grows with the rows."""
+        places, first = batch.places, batch.origin
+        if isinstance(first, int):
+            return lambda row: describe(places, first + row)
+        at = self._unsorted.write(batch.positions())
+        return lambda row: describe(places, int(self._unsorted.read([(at + row, 1)])[0]))
+
+    def _runs(self, truth: str) -> Iterator[tuple[int, int]]:
+        """Ranges of partitions. The batches go back in the order of the input, which threads have disturbed."""
+        self._waiting[truth].sort(key=lambda each: each.position)
+        before = sum((each.starts for each in self._waiting[truth]), np.zeros(_PARTITIONS + 1, dtype=np.int64))
+        edges = np.unique(before // _ROWS_AT_A_TIME, return_index=True)[1].tolist()
+        return itertools.pairwise([*edges, _PARTITIONS])
+
+    def _sort(self, truth: str, low: int, high: int) -> None:
+        waiting = self._waiting[truth]
+        counts = [int(each.starts[high] - each.starts[low]) for each in waiting]
+        spans = [(each.at + WIDTH * int(each.starts[low]), WIDTH * n) for each, n in zip(waiting, counts, strict=True)]
+        rows = self._unsorted.read(spans).reshape(-1, WIDTH)
+        if not len(rows):
+            return
+        order = in_time_order(rows)
+        out, extents = np.empty_like(rows), self._extents[truth]
+        at = self._sorted.reserve(out.size)
+        repeated = run_through(
+            rows, rows.view(np.float64), order, self._spec.season, at // WIDTH, out, out.view(np.float64), extents
+        )
+        if repeated:
+            owners = np.repeat(np.arange(len(waiting)), counts)
+            raise self._twice([(waiting[owners[row]], rows[row]) for row in order[repeated - 1 : repeated + 1]])
+        self._sorted.write(out, at)
+
+    def _twice(self, found: list[tuple[_Waiting, Ints]]) -> InputError:
+        places = sorted(waiting.place(int(row[OWNER]) & ((1 << ROW_BITS) - 1)) for waiting, row in found)
+        row = found[0][1]
+        keys = {**self._series.keys(int(row[OWNER]) >> ROW_BITS), self.time: self._timeline.show(int(row[TIME]))}
+        values = " and ".join(f"{row.view(np.float64)[TRUTH]:g}" for _, row in found)
+        return InputError(
+            f"The history has two rows for {_named(keys)}, "
+            f"with {values}: {places[0]} and {places[1]}. Remove one, or add a column to `series`.",
+            places[1],
+        )
+
+
+def _named(keys: dict[str, str | None]) -> str:
+    return ", ".join(f"{name}={excerpt(key)}" for name, key in keys.items())
