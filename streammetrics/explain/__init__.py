@@ -6,6 +6,7 @@ from streammetrics.explain.advice import recommendation
 from streammetrics.explain.comparisons import rankings, ssr_of_groups, ssr_of_models
 from streammetrics.explain.errors import about_errors
 from streammetrics.explain.finding import Finding
+from streammetrics.explain.periods import about_time
 from streammetrics.explain.profile import Profile, profiles
 from streammetrics.explain.segments import about_segments, groupings
 from streammetrics.explain.truths import about_truth, by_size
@@ -25,6 +26,7 @@ def findings(scores: Scores) -> list[Finding]:
         rivals = [model for model in scores.plan.models if model.truth == truth]
         comparable = share_their_rows(scores.selection.included, rivals)
         found += _about([profile for profile in models if profile.truth == truth], tables, comparable)
+    found += about_time(scores, models)
     if models and (cause := _without_histograms(scores)):
         message = f"{cause}, so the findings rest on sums alone, and say nothing of the error by size of truth."
         found.append(Finding("partial_view", "The findings rest on sums alone", message, {}))

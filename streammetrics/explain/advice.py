@@ -6,15 +6,31 @@ import numpy as np
 
 from streammetrics.explain.finding import Finding
 from streammetrics.explain.profile import Profile
-from streammetrics.explain.truths import MAPE_TO_WAPE
+from streammetrics.explain.truths import MAPE_TO_WAPE, is_mostly_zero
+from streammetrics.views.wording import series_of_words
 
 
 def recommendation(profile: Profile, kinds: Collection[str]) -> Finding:
     """`kinds` are those of the findings about this truth and its models."""
+    if profile.quantile_loss:
+        reasons = {profile.quantile_loss: "it rewards the quantile that you asked about, which mae and rmse do not"}
+    elif is_mostly_zero(profile):
+        reasons = {
+            "rmse": "unlike mae and wape, it does not reward predicting zero throughout",
+            "bias": "it shows whether the total comes out right",
+        }
+    else:
+        reasons = _for_ordinary_truths(profile, kinds)
+    message = f"For {profile.truth}, report {series_of_words([f'{name} ({why})' for name, why in reasons.items()])}."
+    title = "Metrics that suit this data"
+    return profile.finding("recommendation", title, message, of_truth=True, overall=False, metrics=[*reasons])
+
+
+def _for_ordinary_truths(profile: Profile, kinds: Collection[str]) -> dict[str, str]:
     if "outliers" in kinds:
         reasons = {"mae": "outliers sway it far less than rmse"}
     else:
-        reasons = {"rmse": "it is in the truth's unit, and no few rows dominate it"}
+        reasons = {"rmse": "it is in the truth's unit, and counts large misses more"}
 
     histograms = profile.histograms
     # Far below 1, ln(1 + y) is just y, and rmsle is no longer relative.
@@ -33,8 +49,5 @@ def recommendation(profile: Profile, kinds: Collection[str]) -> Finding:
     elif "wide_range" not in kinds:
         reasons["r2"] = "it compares the model with predicting the mean"
     if len(reasons) < 2:
-        reasons["mae"] = "it is the typical error"
-
-    *first, last = (f"{name} ({reason})" for name, reason in reasons.items())
-    message = f"For {profile.truth}, report {', '.join(first)} and {last}."
-    return profile.finding("recommendation", "Metrics that suit this data", message, of_truth=True, metrics=[*reasons])
+        reasons["mae"] = "it is the average miss"
+    return reasons

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from operator import itemgetter
 
 import numpy as np
 
@@ -29,7 +30,8 @@ def rankings(models: list[Profile], mape_is_reliable: bool) -> Iterator[Finding]
         return
     lead = 1.01 + 3 / np.sqrt(models[0].independent(rows))
     names = [name for name in _REWARDS if mape_is_reliable or name != "mape"]
-    best = {n: min(models, key=lambda m: m[n]) for n in names if not any(np.isnan(model[n]) for model in models)}
+    defined = [name for name in names if not any(np.isnan(model[name]) for model in models)]
+    best = {name: min(models, key=itemgetter(name)) for name in defined}
     for one, other in itertools.combinations(best, 2):
         sides = ((one, best[one], best[other]), (other, best[other], best[one]))
         if all(loser[name] > lead * winner[name] for name, winner, loser in sides):
@@ -52,11 +54,12 @@ def _win(name: str, winner: Profile, loser: Profile) -> str:
 
 
 def ssr_of_models(models: list[Profile]) -> Iterator[Finding]:
-    fewest, most = (pick(models, key=lambda model: model.rows) for pick in (min, max))
+    """For models that were scored on different rows."""
+    by_rows = sorted(models, key=lambda model: model.rows)
+    fewest, most = by_rows[0], by_rows[-1]
     if "ssr" not in most.shown or most.rows < 1.01 * fewest.rows:
         return
-    by_ssr, by_mse = (min(models, key=lambda model: model[name]) for name in ("ssr", "mse"))
-    misleads = by_ssr is not by_mse
+    misleads = min(models, key=itemgetter("ssr")) is not min(models, key=itemgetter("mse"))
     effect = "No metric can rank models that were scored on different rows: make one the `baseline` to pair them."
     yield most.finding(
         "ssr_row_counts",

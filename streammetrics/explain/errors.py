@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from streammetrics.errors import counted
 from streammetrics.explain.finding import Finding, rough, share
 from streammetrics.explain.profile import FEW_ROWS, Profile
 from streammetrics.statistics.worst import WorstRow
@@ -14,12 +15,16 @@ _TAIL_SHARE = 0.3  # normal errors give 0.08, and Laplace errors 0.16
 _RMSE_TO_MAE = 2  # normal errors give 1.25
 _BIAS_TO_RMSE = 0.25
 _STANDARD_ERRORS = 4
+_FAR_BELOW_ZERO = -0.5  # shuffled predictions give an r2 of -1; a weak model stays near 0
 _ROUNDING = 1e-9  # predicting exactly the mean can leave r2 just below zero
 
 
 def about_errors(profile: Profile) -> Iterator[Finding]:
-    for check in (_size, _worse_than_mean, _bias, _outliers):
-        yield from check(profile)
+    yield from _size(profile)
+    if not profile.quantile_loss:  # a forecast of a high or low quantile is biased on purpose
+        yield from _worse_than_mean(profile)
+        yield from _bias(profile)
+    yield from _outliers(profile)
 
 
 def _size(profile: Profile) -> Iterator[Finding]:
@@ -29,6 +34,8 @@ def _size(profile: Profile) -> Iterator[Finding]:
     message = f"Predictions miss {profile.truth} by {rough(mae)} on average (mae), in its own unit."
     if not mae:
         message = f"Every prediction equals {profile.truth}. Check that the truth has not leaked into the model."
+    elif profile.rows < FEW_ROWS:
+        message += f" That rests on only {counted(profile.rows, 'row')}, too few to judge a model by."
     elif r2 > 0:
         message += (
             f" The r2 of {rough(r2)} stands for an rmse of {rough(rmse)}, "
@@ -41,9 +48,11 @@ def _worse_than_mean(profile: Profile) -> Iterator[Finding]:
     rmse, r2, spread = profile["rmse"], profile["r2"], profile.truth_spread
     if r2 < -_ROUNDING:
         message = (
-            f"Always predicting the mean of {profile.truth} would do better: its rmse would be {rough(spread)}, "
-            f"against {rough(rmse)} (r2 is {rough(r2)}). Check units, and that rows line up with their predictions."
+            f"Always predicting the mean of {profile.truth} would give a lower rmse: {rough(spread)} "
+            f"against {rough(rmse)} (r2 is {rough(r2)})."
         )
+        if r2 < _FAR_BELOW_ZERO:
+            message += " Check units, and that rows line up with their predictions."
         title = "Worse than predicting the mean"
         yield profile.finding("worse_than_mean", title, message, alarm=True, r2=r2, rmse=rmse, truth_std=spread)
 
@@ -51,6 +60,7 @@ def _worse_than_mean(profile: Profile) -> Iterator[Finding]:
 def _bias(profile: Profile) -> Iterator[Finding]:
     bias, rmse, r2 = profile["bias"], profile["rmse"], profile["r2"]
     size = abs(bias) / rmse
+    # The errors' standard deviation, like `size` as a share of rmse.
     scatter = np.sqrt(max(1 - size**2, 0))
     beyond_chance = size > _STANDARD_ERRORS * scatter / np.sqrt(profile.independent(profile.rows))
     if profile.rows < FEW_ROWS or not (size >= _BIAS_TO_RMSE and beyond_chance):
@@ -74,10 +84,10 @@ def _outliers(profile: Profile) -> Iterator[Finding]:
         # In a small sample the tail is a row or two, and its share is mostly luck.
         found = carried >= _TAIL_SHARE + 10 / profile.independent(profile.rows)
         rows = "the weight" if profile.weighted else "rows"
-        lead = f"The worst {share(tail)} of {rows} carry {share(carried)} of the squared error"
+        lead = f"The worst {share(tail)} of {rows} carry about {share(carried)} of the squared error"
     else:
         carried, found = np.nan, rmse >= _RMSE_TO_MAE * mae
-        lead = "A few large errors carry most of the squared error"
+        lead = "The largest errors carry most of the squared error"
     if not found:
         return
     message = (

@@ -1,11 +1,13 @@
 """One thing worth knowing about a result."""
 
+import datetime as dt
 import math
 from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
 
+from streammetrics.options.spans import DAY, Span
 from streammetrics.views.wording import key_value, number
 
 
@@ -34,11 +36,21 @@ def rough(value: float) -> str:
     return number(value, 3)
 
 
+def about(value: float) -> float:
+    """With no more digits than a histogram can vouch for."""
+    return float(f"{value:.2g}")
+
+
 def share(value: float) -> str:
-    """A percentage with no more digits than a histogram can vouch for."""
+    """A percentage of two digits, or all of those before the point."""
     if 0.995 <= value < 1:
         return "over 99%"
     return f"{number(100 * value, 2)}%" if math.isfinite(value) else number(None)
+
+
+def period_name(start: dt.datetime | None, every: Span) -> str:
+    """A bucket, by its date alone unless it is shorter than a day."""
+    return key_value(start.date() if start and every.seconds % DAY == 0 else start)
 
 
 def keys_at(keys: pl.DataFrame, row: int) -> dict[str, Any]:

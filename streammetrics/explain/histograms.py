@@ -1,4 +1,7 @@
-"""What the overall histograms say. A bin stands for its middle, so all of it is approximate."""
+"""What the overall histograms say. All of it is approximate.
+
+A bin stands for the roundest number in it, so that counts, ratings and prices come out as they went in.
+"""
 
 from __future__ import annotations
 
@@ -12,9 +15,27 @@ from streammetrics.statistics.binning import residuals_of, truths_and_errors_of
 from streammetrics.statistics.layout import RESIDUALS, TRUTHS_BY_ERRORS
 from streammetrics.statistics.table import Table
 
+_DIGITS = 3  # every bin is wide enough to hold a number of this many
+
+
+class Bins(NamedTuple):
+    """A bin holds its end that is nearer zero, and not the other."""
+
+    values: Values  # what each stands for
+    lows: Values
+    highs: Values
+
+    @classmethod
+    def around(cls, middles: Values) -> Bins:
+        # A bin reaches from its middle by the worth of the middle's lowest set bit.
+        sizes = np.abs(middles)
+        bits = sizes.view(np.int64)
+        reach = sizes - (bits & (bits - 1)).view(np.float64)
+        return cls(np.copysign(_roundest(sizes, reach), middles), middles - reach, middles + reach)
+
 
 class Band(NamedTuple):
-    """The rows whose truth lies in a range."""
+    """The rows whose truth lies in a range. Bands that meet share an end, which belongs to the one farther from 0."""
 
     low: float
     high: float
@@ -25,53 +46,63 @@ class Band(NamedTuple):
 
 @dataclass(frozen=True)
 class Histograms:
-    errors: Values
+    errors: Bins
     error_weights: Values
     # The joint histogram has coarser errors. Both kinds of weight add up to 1.
-    truths: Values
-    truth_errors: Values
+    truths: Bins
+    truth_errors: Bins
     truth_weights: Values
 
     @classmethod
     def of(cls, table: Table, model: int) -> Histograms | None:
         kept: Any = table.statistics
         (bins, weights), (joint_bins, joint) = kept[RESIDUALS].of_cell(model), kept[TRUTHS_BY_ERRORS].of_cell(model)
-        errors, (truths, coarse) = residuals_of(bins), truths_and_errors_of(joint_bins)
-        if not (len(errors) and np.isfinite(errors).all() and np.isfinite(weights.sum())):
+        middles = residuals_of(bins)
+        if not (len(middles) and np.isfinite(middles).all() and np.isfinite(weights.sum())):
             return None
-        return cls(errors, weights / weights.sum(), truths, coarse, joint / joint.sum())
+        errors, weights = Bins.around(middles), weights / weights.sum()
+        truths, coarse = map(Bins.around, truths_and_errors_of(joint_bins))
+        return cls(errors, weights, truths, _refined(coarse, errors, weights), joint / joint.sum())
 
     def tail_share(self, fraction: float) -> float:
         """The share of squared error in the worst fraction of the weight."""
-        order = np.argsort(-np.abs(self.errors))
-        weights, squares = self.error_weights[order], (self.errors[order] / self.errors[order[0]]) ** 2
-        inside = np.clip(fraction - (weights.cumsum() - weights), 0, weights)
+        errors = self.errors.values
+        order = np.argsort(-np.abs(errors))
+        weights, squares = self.error_weights[order], (errors[order] / errors[order[0]]) ** 2
+        weight_before = weights.cumsum() - weights
+        inside = np.clip(fraction - weight_before, 0, weights)
         return float(inside @ squares / (weights @ squares))
 
     def below(self, size: float) -> tuple[float, float]:
         """The shares of weight and of percentage error in the truths that are nearer zero than this, but not zero."""
-        nonzero = self.truths != 0
-        sizes, weights = np.abs(self.truths[nonzero]), self.truth_weights[nonzero]
-        relative = weights * np.abs(self.truth_errors[nonzero]) / sizes
+        nonzero = self.truths.values != 0
+        sizes, weights = np.abs(self.truths.values[nonzero]), self.truth_weights[nonzero]
+        relative = weights * np.abs(self.truth_errors.values[nonzero]) / sizes
         return float(weights[sizes < size].sum() / weights.sum()), float(relative[sizes < size].sum() / relative.sum())
 
     def positive_range(self, tail: float) -> tuple[float, float] | None:
         """The range of the positive truths without both tails. None if any truth is negative, or all are zero."""
-        positive = self.truths > 0
-        if not positive.any() or self.truths.min() < 0:
+        truths = self.truths.values
+        positive = truths > 0
+        if not positive.any() or truths.min() < 0:
             return None
-        low, high = quantiles(self.truths[positive], self.truth_weights[positive], [tail, 1 - tail])
+        low, high = quantiles(truths[positive], self.truth_weights[positive], [tail, 1 - tail])
         return float(low), float(high)
 
     def bands(self, most: int) -> list[Band]:
         """Ranges of the truth with about equal weight. Fewer, where a few bins hold it all."""
-        cuts = np.unique(quantiles(self.truths, self.truth_weights, np.arange(1, most) / most))
-        numbers, bands = cuts.searchsorted(self.truths), []
-        for band in np.unique(numbers):
-            truths, errors, weights = (x[numbers == band] for x in (self.truths, self.truth_errors, self.truth_weights))
-            reach, error, size = half_widths(truths), weights @ np.abs(errors), weights @ np.abs(truths)
-            low, high, weight = (truths - reach).min(), (truths + reach).max(), weights.sum()
-            bands.append(Band(low, high, weight, error / weight, error / size if size else np.nan))
+        truths, lows, highs = self.truths
+        cuts = np.unique(quantiles(truths, self.truth_weights, np.arange(1, most) / most))
+        numbers, bands = cuts.searchsorted(truths), []
+        for number in np.unique(numbers):
+            inside = numbers == number
+            weights = self.truth_weights[inside]
+            error, size = weights @ np.abs(self.truth_errors.values[inside]), weights @ np.abs(truths[inside])
+            # The edge of a bin is a truth that the data can have only if the bin beyond it holds rows too.
+            low, high = lows[inside].min(), highs[inside].max()
+            low = low if low in highs else truths[inside].min()
+            high = high if high in lows else truths[inside].max()
+            bands.append(Band(low, high, weights.sum(), error / weights.sum(), error / size if size else np.nan))
         return bands
 
 
@@ -83,8 +114,22 @@ def quantiles(values: Values, weights: Values, levels: Values | list[float]) -> 
     return found
 
 
-def half_widths(middles: Values) -> Values:
-    """How far each bin reaches from its middle, which is the worth of the middle's lowest set bit."""
-    bits = np.abs(middles).view(np.int64)
-    reach: Values = np.abs(middles) - (bits & (bits - 1)).view(np.float64)
-    return reach
+def _roundest(middles: Values, reach: Values) -> Values:
+    """The number with the fewest digits in each bin of sizes; of several, the nearest to its middle."""
+    distinct, first, places = np.unique(middles, return_index=True, return_inverse=True)
+    lows, highs, roundest = distinct - reach[first], distinct + reach[first], distinct
+    for digits in range(_DIGITS, 0, -1):
+        for near in (lows, distinct):
+            rounded = np.array([float(f"{value:.{digits}g}") for value in near])
+            roundest = np.where((lows <= rounded) & (rounded < highs), rounded, roundest)
+    found: Values = roundest[places]
+    return found
+
+
+def _refined(coarse: Bins, fine: Bins, weights: Values) -> Bins:
+    """Each coarse bin stands for the mean of the fine ones that it holds."""
+    lows, places = np.unique(coarse.lows, return_inverse=True)
+    holders = lows.searchsorted(fine.lows, side="right") - 1
+    totals = np.bincount(holders, weights, len(lows))
+    means = np.bincount(holders, weights / totals[holders] * fine.values, len(lows))
+    return coarse._replace(values=means[places].astype(np.float64))

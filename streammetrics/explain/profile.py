@@ -13,6 +13,7 @@ from streammetrics.metrics.calculation import Values
 from streammetrics.metrics.catalogue import ALSO_IN_DEFAULT_STATE, DEFAULTS, TRUTH_SPREAD
 from streammetrics.metrics.finishing import finish
 from streammetrics.metrics.names import metric
+from streammetrics.metrics.plan import first_loss
 from streammetrics.statistics import terms
 from streammetrics.statistics.layout import WORST_ROWS
 from streammetrics.statistics.table import ALL_ROWS, Table
@@ -31,6 +32,8 @@ class Profile:
     truth: str
     model: str
     alone: bool  # the only model in view
+    scope: str  # which rows its figures are of, if no row of the table shows them
+    quantile_loss: str | None  # the pinball loss that was asked for, if the model is meant to aim off the middle
     weighted: bool
     shown: frozenset[str]  # the metrics that the user sees
     rows: int  # with weight
@@ -49,12 +52,23 @@ class Profile:
         return rows / _WEIGHTED_ROWS_TO_ONE if self.weighted else rows
 
     def finding(
-        self, kind: str, title: str, message: str, *, alarm: bool = False, of_truth: bool = False, **evidence: Any
+        self,
+        kind: str,
+        title: str,
+        message: str,
+        *,
+        alarm: bool = False,
+        of_truth: bool = False,
+        overall: bool = True,
+        **evidence: Any,
     ) -> Finding:
-        """A finding about this model, or about its truth."""
+        """A finding about this model, or about its truth. It is not `overall` if it names its own rows."""
         subject = {"y_true": self.truth} if of_truth else {"y_true": self.truth, "y_pred": self.model}
-        lead = "" if self.alone or of_truth else f"{self.model}: "
-        return Finding(kind, title, printable(lead + message), as_strict_json(subject | evidence), alarm)
+        whose = "" if self.alone or of_truth else self.model
+        scope = self.scope if overall else ""
+        if lead := ", ".join(filter(None, [whose, scope if whose else scope.capitalize()])):
+            message = f"{lead}: {message}"
+        return Finding(kind, title, printable(message), as_strict_json(subject | evidence), alarm)
 
 
 def profiles(scores: Scores) -> list[Profile]:
@@ -73,6 +87,8 @@ def profiles(scores: Scores) -> list[Profile]:
             model.truth,
             model.name,
             alone=len(models) == 1,
+            scope="over all rows" if scores.plan.grouping.names else "",
+            quantile_loss=_quantile_loss(scores),
             weighted=state.spec.weight is not None,
             shown=frozenset(each.name for each in scores.plan.metrics),
             rows=int(totals[terms.weighted_rows][i]),
@@ -86,6 +102,11 @@ def profiles(scores: Scores) -> list[Profile]:
         for i, model in enumerate(models)
         if totals[terms.weighted_rows][i]
     ]
+
+
+def _quantile_loss(scores: Scores) -> str | None:
+    loss = first_loss(scores.plan.metrics)
+    return loss.name if loss and loss.definition.stem == "pinball" and float(loss.argument) != 0.5 else None
 
 
 def measure(scores: Scores, table: Table, names: Iterable[str]) -> dict[str, Values]:

@@ -11,7 +11,7 @@ from streammetrics.errors import counted
 from streammetrics.explain.finding import Finding, keys_at, rough, share
 from streammetrics.explain.profile import FEW_ROWS, Profile
 from streammetrics.keys.values import frame_of, sort_order
-from streammetrics.metrics.calculation import Values
+from streammetrics.metrics.calculation import Flags, Values
 from streammetrics.metrics.finishing import Totals
 from streammetrics.statistics import terms
 from streammetrics.statistics.table import Table
@@ -19,8 +19,10 @@ from streammetrics.views.scores import Scores
 from streammetrics.views.wording import label
 
 MEASURES = {"mae": terms.weight, "wape": terms.absolute_truth}  # what each divides absolute error by
-_TIMES_THE_REST = 1.5
-_NAMED, _LISTED = 3, 10
+TIMES_THE_REST = 1.5
+_FEWEST_ROWS = 5  # of a group that stands out; fewer are single outliers
+_MOST_FOR_FEW_ROWS = 3  # a relative variance; past it, a bad group would hide behind the tail that it makes itself
+NAMED, LISTED = 3, 10
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,13 @@ class Segments:
     values: dict[str, Values]  # by measure, like the next two
     rest: dict[str, Values]  # over all other groups
     stands_out: dict[str, Any]
+
+    @property
+    def alarming(self) -> Flags:
+        """Large truths are expected to have large errors, so a high mae with an ordinary wape is no alarm."""
+        ordinary = np.isfinite(self.rest["wape"]) & (self.values["wape"] < TIMES_THE_REST * self.rest["wape"])
+        flags: Flags = self.stands_out["wape"] | (self.stands_out["mae"] & ~ordinary)
+        return flags
 
     def worst(self, measure: str, among: Any, most: int) -> list[dict[str, Any]]:
         """The highest of the chosen groups. Ties go by key, so that the order of the data does not matter."""
@@ -59,36 +68,63 @@ class Segments:
 def groupings(scores: Scores) -> list[Table]:
     """The rows in view under each `by` key alone, then under all of them. None if the state lacks the sums."""
     rows, names = scores.selection.included, scores.plan.grouping.by or scores.state.spec.by
-    needs = [terms.absolute_error, terms.squared_error, *MEASURES.values()]
-    if rows.height < 2 or scores.estimator.totals_of(rows).unknown(needs).any():
+    if not can_be_judged(scores):
         return []
     return [
-        rows
-        if list(chosen) == rows.keys.columns
-        else rows.rekeyed(frame_of([rows.keys.get_column(name) for name in chosen], rows.height))
-        for chosen in [(name,) for name in names] + [names] * (len(names) > 1)
+        rows if list(chosen) == rows.keys.columns else rows.rekeyed(keys_of(rows, chosen)) for chosen in key_sets(names)
     ]
+
+
+def key_sets(names: tuple[str, ...]) -> list[tuple[str, ...]]:
+    """Each key alone, then all of them together."""
+    alone: list[tuple[str, ...]] = [(name,) for name in names]
+    return [*alone, names] if len(names) > 1 else alone
+
+
+def keys_of(table: Table, names: tuple[str, ...]) -> pl.DataFrame:
+    return frame_of([table.keys.get_column(name) for name in names], table.height)
+
+
+def can_be_judged(scores: Scores) -> bool:
+    """Whether there are groups to compare, and the state holds the sums for it."""
+    rows, needs = scores.selection.included, [terms.absolute_error, terms.squared_error, *MEASURES.values()]
+    return rows.height > 1 and not scores.estimator.totals_of(rows).unknown(needs).any()
+
+
+def relative_variance(rows: Values, weight: Values, error: Values, squared: Values, profile: Profile) -> Values:
+    """Of the mae of some rows, as a share of its square.
+
+    Their own scatter keeps one outlier from condemning them, and the overall scatter keeps a lucky run of similar
+    errors from doing so. Only many rows can show that they are free of the overall tail.
+    """
+    own = np.fmax(squared * weight / error**2, 1) - 1
+    overall = (profile["rmse"] / profile["mae"]) ** 2 - 1
+    least = np.where(rows < FEW_ROWS, min(overall, _MOST_FOR_FEW_ROWS), min(overall, 1))
+    variance: Values = np.fmax(own, least) / profile.independent(rows)
+    return variance
+
+
+def luckiest(count: int) -> float:
+    """The standard errors that rule out chance. The luckiest of G groups is about sqrt(2 ln G) out."""
+    return float(2 + np.sqrt(2 * np.log(count)))
 
 
 @np.errstate(all="ignore")
 def segments_of(table: Table, profile: Profile) -> Segments:
     totals = Totals(table, [profile.number], profile.weighted)
     rows, weight, error = totals[terms.weighted_rows], totals[terms.weight], totals[terms.absolute_error]
-    # The relative scatter of |e|. A group's own keeps one outlier from condemning it; the overall
-    # one keeps a lucky run of similar errors from doing so.
-    scatter = np.fmax(totals[terms.squared_error] * weight / error**2, 1) - 1
-    scatter = np.sqrt(np.fmax(scatter, min((profile["rmse"] / profile["mae"]) ** 2 - 1, 1)))
-    doubt = scatter * np.sqrt(1 / profile.independent(rows) + 1 / profile.independent(rows.sum() - rows))
-    # The luckiest of G groups is about sqrt(2 ln G) standard errors out.
-    chance = (2 + np.sqrt(2 * np.log(len(rows)))) * doubt
-    judged = np.minimum(rows, rows.sum() - rows) >= FEW_ROWS
+    other_rows = rows.sum() - rows
+    variance = relative_variance(rows, weight, error, totals[terms.squared_error], profile)
+    # The other rows are taken to scatter as much as the group's own.
+    chance = luckiest(len(rows)) * np.sqrt(variance * (1 + rows / other_rows))
+    judged = (rows >= _FEWEST_ROWS) & (other_rows >= FEW_ROWS)
     values, rest, stands_out = {}, {}, {}
     for measure, term in MEASURES.items():
         base = totals[term]
         values[measure] = np.where(base > 0, error / base, np.nan)
         rest[measure] = (error.sum() - error) / (base.sum() - base)
         times = values[measure] / rest[measure]
-        stands_out[measure] = judged & (times >= _TIMES_THE_REST) & (np.log(times) > chance)
+        stands_out[measure] = judged & (times >= TIMES_THE_REST) & (np.log(times) > chance)
     return Segments(table.keys, rows, weight / weight.sum(), error / error.sum(), values, rest, stands_out)
 
 
@@ -97,9 +133,15 @@ def about_segments(tables: list[Table], profile: Profile) -> Iterator[Finding]:
     for measure in MEASURES:
         if found := [each for each in candidates if each.stands_out[measure].any()]:
             # Finer keys must explain clearly more of the error to be preferred.
-            yield _finding(
-                max(found, key=lambda each: _excess(each, measure) / each.keys.width**0.25), measure, profile
-            )
+            merits = [_excess(each, measure) / each.keys.width**0.25 for each in found]
+            yield _finding(found[int(np.argmax(merits))], measure, profile)
+
+
+def against_the_rest(segment: dict[str, Any], measure: str) -> str:
+    """For one of `Segments.worst`."""
+    spell = rough if measure == "mae" else share
+    caution = f", though on only {counted(segment['n'], 'row')}" if segment["n"] < FEW_ROWS else ""
+    return f"{measure} {spell(segment[measure])} against {spell(segment[f'{measure}_of_rest'])} elsewhere{caution}"
 
 
 def _excess(segments: Segments, measure: str) -> float:
@@ -110,22 +152,23 @@ def _excess(segments: Segments, measure: str) -> float:
 
 def _finding(segments: Segments, measure: str, profile: Profile) -> Finding:
     flagged = segments.stands_out[measure]
-    worst, count = segments.worst(measure, flagged, _LISTED), int(flagged.sum())
-    word, spell = ("absolute", rough) if measure == "mae" else ("percentage", share)
-    named = "; ".join(
-        f"{label(each['keys'])} has {measure} {spell(each[measure])} against "
-        f"{spell(each[f'{measure}_of_rest'])} elsewhere"
-        for each in worst[:_NAMED]
-    )
+    worst, count = segments.worst(measure, flagged, LISTED), int(flagged.sum())
+    word = "absolute" if measure == "mae" else "percentage"
+    named = first_few([f"{label(each['keys'])} has {against_the_rest(each, measure)}" for each in worst], count)
     rows, error = segments.row_share[flagged].sum(), segments.error_share[flagged].sum()
     message = (
         f"By {word} error, {counted(count, 'segment')} of {len(flagged):,} {'stands' if count == 1 else 'stand'} out, "
-        f"with {share(rows)} of {'the weight' if profile.weighted else 'rows'} and {share(error)} of the error: "
-        f"{named}{f'; and {count - _NAMED:,} more' if count > _NAMED else ''}."
+        f"with {share(rows)} of {'the weight' if profile.weighted else 'rows'} and {share(error)} of the absolute "
+        f"error: {named}."
     )
-    # Large truths are expected to have large errors.
-    alarm = not (segments.values["wape"] < _TIMES_THE_REST * segments.rest["wape"])[flagged].all()
+    alarm = bool(segments.alarming[flagged].any())
     if not alarm:
         message += " In percent the errors there are ordinary: the truths are just larger."
     evidence = {"count": count, "share_of_rows": rows, "share_of_error": error, "segments": worst}
-    return profile.finding(f"{word}_segments", f"Segments with high {word} error", message, alarm=alarm, **evidence)
+    title = f"Segments with high {word} error"
+    return profile.finding(f"{word}_segments", title, message, alarm=alarm, overall=False, **evidence)
+
+
+def first_few(phrases: list[str], count: int) -> str:
+    more = [f"and {count - NAMED:,} more"] if count > NAMED else []
+    return "; ".join(phrases[:NAMED] + more)

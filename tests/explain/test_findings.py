@@ -147,11 +147,76 @@ def test_a_segment_that_only_two_keys_together_pick_out(random):
     assert found["absolute_segments"].alarm
 
 
-@pytest.mark.parametrize(("rows", "judged"), [(29, False), (60, True)])
-def test_small_segments_are_not_judged(rows, judged, random):
+@pytest.mark.parametrize(("rows", "caution"), [(8, True), (25, True), (60, False)])
+def test_a_small_bad_segment_is_named_with_a_caution(rows, caution, random):
     y, p = HEALTHY["normal"](random, N)
-    p[:rows] += 30
-    assert ("absolute_segments" in explain(y, p, None, {"by": "k"}, k=np.arange(N) < rows)) == judged
+    store = np.where(np.arange(N) < rows, 0, random.integers(1, 20, N))
+    found = explain(y, y + (p - y) * np.where(store == 0, 7, 1), None, {"by": "k"}, k=store)["absolute_segments"]
+    assert found.alarm
+    assert [each["keys"] for each in found.evidence["segments"]] == [{"k": 0}]
+    assert (f"on only {rows} rows" in found.message) == caution
+
+
+@pytest.mark.parametrize(
+    ("small", "large", "said"),
+    [
+        (1, 4, "(up to about 1) are missed by about 1 (100%) on average, and the largest (from about 4) by 4 (100%)"),
+        (
+            2,
+            17,
+            "(up to about 2) are missed by about 2 (100%) on average, and the largest (from about 17) by 17 (100%)",
+        ),
+        (
+            0.1,
+            2.5,
+            "about 0.1) are missed by about 0.1 (100%) on average, and the largest (from about 2.5) by 2.5 (100%)",
+        ),
+        (300, 16000, "by about 300 (100%) on average, and the largest (from about 16,000) by 16,000 (100%)"),
+    ],
+)
+def test_histograms_give_only_figures_that_the_data_has(small, large, said):
+    found = explain([float(small), float(large)] * 50, [0.0] * 100)["error_by_size"]
+    assert said in found.message
+    bands = [(band["low"], band["high"], band["mae"], band["wape"]) for band in found.evidence["bands"]]
+    assert bands == [
+        (small, small, pytest.approx(small), pytest.approx(1)),
+        (large, large, pytest.approx(large), pytest.approx(1)),
+    ]
+
+
+def test_a_wide_range_is_given_in_truths_that_occur():
+    found = explain([1.0, 1000.0] * 50, [2.0, 900.0] * 50)["wide_range"]
+    assert (found.evidence["percentile_5"], found.evidence["percentile_95"]) == (1, 1000)
+
+
+def test_large_truths_are_not_blamed_for_errors_that_do_not_grow(random):
+    y = 10 ** random.uniform(0, 4, N)
+    assert "wide_range" not in explain(y, y + random.normal(0, 1, N))
+
+
+def test_a_quantile_forecast_is_not_blamed_for_aiming_high(random):
+    y = random.normal(100, 15, N)
+    found = explain(y, np.full(N, np.quantile(y, 0.9)), None, {"metrics": "pinball@0.9"})
+    assert not alarms(found)
+    assert found["recommendation"].evidence["metrics"] == ["pinball@0.9"]
+
+
+def test_mostly_zero_truths_get_no_metric_that_rewards_predicting_zero(random):
+    y = random.poisson(rate := random.uniform(0.1, 0.6, N))
+    assert np.abs(y).mean() < np.abs(y - rate).mean()
+    found = explain(y, rate)
+    assert found["recommendation"].evidence["metrics"] == ["rmse", "bias"]
+    assert "Use rmse" in found["zero_truths"].message
+
+
+def test_figures_that_no_row_of_the_table_shows_say_what_they_cover(random):
+    y, p = HEALTHY["normal"](random, N)
+    columns = {"k": np.arange(N) % 2, "other": p}
+    assert explain(y, p)["error_size"].message.startswith("Predictions miss")
+    assert explain(y, p, None, {"by": "k"}, **columns)["error_size"].message.startswith("Over all rows: ")
+    several = explain(y, p, None, {"by": "k", "y_pred": ["y_pred", "other"]}, **columns)
+    assert several["error_size"].message.startswith("other, over all rows: ")
+    assert "only 3 rows" in explain(y[:3], p[:3])["error_size"].message
 
 
 def test_metrics_that_rank_models_differently(random):
