@@ -1,4 +1,4 @@
-"""The HTML report: one file with no script, whose size does not depend on the number of rows or groups."""
+"""The HTML report: one offline file, whose size is bounded whatever the number of rows or groups."""
 
 from streammetrics.errors import needing
 

@@ -3,21 +3,24 @@
 import altair as alt
 import numpy as np
 
-from streammetrics.explain.finding import rough, share
-from streammetrics.explain.histograms import Band, Histograms, half_widths, quantiles
+from streammetrics.explain.finding import about, rough, share
+from streammetrics.explain.histograms import Band, Histograms, quantiles
 from streammetrics.explain.profile import Profile
 from streammetrics.metrics.calculation import Values
-from streammetrics.output.report.drawing import BLUE, ORANGE, Figure, axis, chart, draw, rule
-from streammetrics.views.wording import number
+from streammetrics.output.report.cells import Cell
+from streammetrics.output.report.drawing import COLOURS, Figure, axis, chart, draw, records, rule
+from streammetrics.output.report.listing import Listing, Row, bar
 
+BLUE, ORANGE = COLOURS[:2]
 _BARS, _CELLS, _BANDS = 51, 44, 6
 _POINTS = 1 << 20  # among which the joint histogram's weight is spread
 _SKEWED = 40  # from the 5th percentile to the 95th, beyond which a linear axis crowds most rows into a corner
 _GOLDEN = (5**0.5 - 1) / 2
 
 
-def figures(profile: Profile, histograms: Histograms) -> list[Figure]:
-    residuals, step = _residuals(histograms), 2 * half_widths(histograms.truths).min()
+def figures(profile: Profile, histograms: Histograms) -> list[Figure | Listing]:
+    residuals = _residuals(histograms)
+    step = (histograms.truths.highs - histograms.truths.lows).min()
     if step >= 3 * profile.truth_spread:
         cause = "varies too little, for its size, to be told apart in the histogram"
         caption = f"Not drawn: the truth {cause if profile.truth_spread else 'is constant'}."
@@ -27,7 +30,7 @@ def figures(profile: Profile, histograms: Histograms) -> list[Figure]:
 
 
 def _residuals(histograms: Histograms) -> Figure:
-    errors, weights, title = histograms.errors, histograms.error_weights, "Residual distribution"
+    errors, weights, title = histograms.errors.values, histograms.error_weights, "Residual distribution"
     if not errors.any():
         return Figure(title, "Not drawn: every residual is zero.")
     low, first, last, high = quantiles(errors, weights, [0.005, 0.05, 0.95, 0.995])
@@ -38,17 +41,22 @@ def _residuals(histograms: Histograms) -> Figure:
     edges = (np.arange(np.floor(low / width) - 2, np.ceil(high / width) + 2) + 0.5) * width
     # Each bin's weight is spread over its width, or the two grids would beat against each other.
     order = np.argsort(errors)
-    ends = (errors[:, None] + half_widths(errors)[:, None] * [-1, 1])[order].ravel()
-    heights = np.diff(np.interp(edges, ends, np.append(0, weights[order].cumsum()).repeat(2)[1:-1]))
-    bars = chart().mark_rect(color=BLUE, stroke="white", strokeWidth=0.5)
+    ends = np.column_stack([histograms.errors.lows, histograms.errors.highs])[order]
+    up_to_high = weights[order].cumsum()
+    up_to_ends = np.column_stack([up_to_high - weights[order], up_to_high])
+    heights = np.diff(np.interp(edges, ends.ravel(), up_to_ends.ravel()))
+    bars = chart().mark_rect(color=BLUE, stroke="var(--page)", strokeWidth=0.5)
     bars = bars.encode(
         alt.X("low:Q", title="prediction − truth", axis=axis(edges), scale=alt.Scale(nice=False)),
         alt.X2("high"),
         alt.Y("share:Q", title="share of rows", axis=axis(heights, percent=True)),
         y2=alt.datum(0),
     )
-    caption = f"Right of the dashed line, the model predicts too much. 90% lie from {rough(first)} to {rough(last)}."
-    svg = draw(bars + rule(ORANGE, x=0), low=edges[:-1], high=edges[1:], share=heights)
+    caption = (
+        "Right of the dashed line, the model predicts too much. "
+        f"90% lie from about {rough(about(first))} to {rough(about(last))}."
+    )
+    svg = draw(bars + rule(ORANGE, x=0), records(low=edges[:-1], high=edges[1:], share=heights))
     return Figure(title, caption + _outside(1 - heights.sum()), svg)
 
 
@@ -77,50 +85,48 @@ def _density(profile: Profile, histograms: Histograms, step: float) -> Figure:
         ticks = alt.Axis(values=(10 ** powers[:: len(powers) // 6 + 1]).tolist(), format=",~g")
     cells = (
         chart()
-        .mark_rect()
+        .mark_rect(color=BLUE)
         .encode(
             alt.X("x:Q", title=f"actual{suffix}", scale=scale, axis=ticks),
             alt.X2("x2"),
             alt.Y("y:Q", title=f"predicted{suffix}", scale=scale, axis=ticks),
             alt.Y2("y2"),
-            alt.Color("weight:Q", scale=alt.Scale(type="pow", exponent=0.4, range=["#dfeaf7", "#123f78"]), legend=None),
+            opacity=alt.Opacity("strength:Q", scale=None),
         )
     )
     diagonal = rule(ORANGE, x=edges[0], y=edges[0], x2=edges[-1], y2=edges[-1])
     columns = {"x": edges[across], "x2": edges[across + 1], "y": edges[up], "y2": edges[up + 1]}
-    caption = "Darker cells hold more rows. Perfect predictions lie on the dashed line." + _outside(1 - grid.sum())
+    caption = "Stronger cells hold more rows. Perfect predictions lie on the dashed line." + _outside(1 - grid.sum())
     if step > 0.25 * profile.truth_spread:
         caption += f" Truths of this size are kept only in steps of {rough(step)}, so the picture is blurred."
-    return Figure("Predicted against actual", caption, draw(cells + diagonal, **columns, weight=grid[across, up]))
+    strength = np.round(0.1 + 0.9 * (grid[across, up] / grid.max()) ** 0.45, 2)
+    return Figure("Predicted against actual", caption, draw(cells + diagonal, records(**columns, strength=strength)))
 
 
 def _points(histograms: Histograms) -> tuple[Values, Values, Values]:
     """Truths, predictions and weights that cover each cell evenly, on a golden-ratio lattice."""
-    each = int(np.clip(_POINTS // len(histograms.truths), 1, 2048))
+    each = int(np.clip(_POINTS // len(histograms.truth_weights), 1, 2048))
     steps = np.arange(each) + 0.5
     truths, errors = (
-        (middles[:, None] + half_widths(middles)[:, None] * (2 * offsets - 1)).ravel()
-        for middles, offsets in ((histograms.truths, steps / each), (histograms.truth_errors, steps * _GOLDEN % 1))
+        (bins.lows[:, None] + (bins.highs - bins.lows)[:, None] * offsets).ravel()
+        for bins, offsets in ((histograms.truths, steps / each), (histograms.truth_errors, steps * _GOLDEN % 1))
     )
     return truths, truths + errors, histograms.truth_weights.repeat(each) / each
 
 
-def _by_size(bands: list[Band], name: str) -> Figure:
-    percent, values = name == "wape", [getattr(band, name) for band in bands]
-    labels = [f"{number(band.low, 3)} to {number(band.high, 3)}" if band.high > band.low else "0" for band in bands]
-    base = chart().encode(
-        alt.Y("band:N", title=None, sort=None, axis=alt.Axis(ticks=False, labelPadding=6)),
-        alt.X("value:Q", axis=None),
-    )
-    layers = base.mark_bar(color=BLUE, height={"band": 0.7}) + base.mark_text(align="left", dx=4, fontSize=12).encode(
-        text="text:N"
-    )
-    svg = draw(
-        layers, 12 + 30 * len(bands), band=labels, value=values, text=[(share if percent else rough)(x) for x in values]
-    )
-    caption = "Absolute error as a share of the truth (wape)" if percent else "Mean absolute error (mae)"
+def _by_size(bands: list[Band], name: str) -> Listing:
+    percent = name == "wape"
+    values = np.array([band.wape if percent else band.mae for band in bands])
+    rows = []
+    for band, value in zip(bands, values, strict=True):
+        ends = dict.fromkeys([rough(band.low), rough(band.high)])
+        text = share(about(value)) if percent else rough(about(value))
+        cells = [Cell(" to ".join(ends)), Cell(text), Cell(share(band.share))]
+        rows.append(Row(cells, bar(value / np.nanmax(values, initial=0))))
     title = f"{'Percentage' if percent else 'Absolute'} error by size of truth"
-    return Figure(title, f"{caption} in each range of the truth. Approximate.", svg)
+    caption = "Absolute error as a share of the truth." if percent else "The average miss."
+    caption += " Approximate." + (" It is undefined where every truth is zero." if np.isnan(values).any() else "")
+    return Listing(title, ["truth", name, "rows"], picture="", caption=caption).filled(rows)
 
 
 def _outside(weight: float) -> str:

@@ -1,164 +1,190 @@
 """What goes on the page."""
 
+import base64
+import hashlib
 import re
+from importlib import resources
 from typing import Any
 
 import jinja2
 import numpy as np
 from markupsafe import Markup, escape
 
-from streammetrics.errors import counted, listing
+from streammetrics.errors import listing
+from streammetrics.explain import Finding
 from streammetrics.explain.profile import Profile, profiles
-from streammetrics.explain.segments import groupings
-from streammetrics.metrics.definition import Metric
-from streammetrics.options.models import Model
-from streammetrics.options.spans import DAY
+from streammetrics.explain.segments import key_sets
+from streammetrics.options import Spec, View
 from streammetrics.output.document import Document
-from streammetrics.output.report import distributions, listings
-from streammetrics.output.report.comparison import compared
-from streammetrics.output.report.drawing import COLOURS, distinct
-from streammetrics.output.report.trends import over_time
-from streammetrics.statistics.table import Table
+from streammetrics.output.report import distributions, summary, totals, trends
+from streammetrics.output.report.breakdowns import Breakdown, every_result
+from streammetrics.output.report.drawing import COLOURS
+from streammetrics.output.report.header import facts
+from streammetrics.output.report.lineup import Lineup
+from streammetrics.output.report.listing import Listing
+from streammetrics.output.report.regrouping import finest_bucket, segment_keys
 from streammetrics.text import printable
-from streammetrics.views.grouping import as_times
-from streammetrics.views.plan import Role
-from streammetrics.views.scores import Scores
-from streammetrics.views.wording import UNDEFINED, column_value, key_value
 
-_DETAILED = 4  # pairs that get a section of their own
-_HEADLINES = 4
-# The metrics that lead when they are in view, with a meaning for readers who do not know them.
-_MEANINGS = {
-    "mae": "average miss",
-    "rmse": "large misses count more",
-    "r2": "share of variance explained",
-    "bias": "average over-prediction",
-    "wape": "miss as a share of the truth",
-    "mape": "average percentage miss",
-}
+_DETAILED = 3  # models that get a section of their own
+_MOST_FINDINGS, _MOST_VERDICTS, _MOST_NOTES = 24, 12, 100
+_MOST_BYTES = 4_700_000  # what is left of 5 MB is for the headings and footnotes of the long tables
+_MOST_FOR_EVERY_RESULT = 1_000_000
+_RIGHT_TO_LEFT = re.compile(r"[\u0590-\u08ff]+( +[\u0590-\u08ff]+)*")
 
 
 @np.errstate(all="ignore")
 def as_html(document: Document) -> str:
-    scores, spec = document.scores, document.scores.state.spec
-    overall, pairs, tables = scores.overall(), profiles(scores), groupings(scores)
-    leading = _leading(overall)
-    names = [each.name for each in leading]
-    models = [_name(scores, model) for model in scores.plan.models[: len(COLOURS)]]
-    overall_notes = map(document.respell, overall.notes)
-    return _template().render(
-        truths=listing(list(dict.fromkeys(overall.frame["y_true"]))),
-        facts=_facts(overall),
-        scored=bool(pairs),
-        headlines=[
-            (model, [_card(overall, each, row) for each in leading])
-            for model, row in zip(models, overall.frame.iter_rows(named=True), strict=False)
-        ],
-        level=scores.plan.level,
-        verdicts=[verdict.sentence for verdict in document.verdicts],
-        checks=document.checks,
-        explained=spec.explain,
-        alarms=[finding for finding in document.findings if finding.alarm],
-        context=[finding for finding in document.findings if not finding.alarm],
-        comparison=compared(overall, names[:2], distinct(models)),
-        trends=over_time(scores, names, distinct(models)),
-        details=[_detail(scores, profile, tables) for profile in pairs[:_DETAILED]],
-        limits=[document.respell(sentence) for sentence in _limits(scores, pairs)],
-        totals=listings.results(Document(overall), "Over all rows"),
-        groups=listings.results(document, "By group") if scores.plan.grouping.names else None,
-        metrics=scores.plan.metrics,
-        notes=document.notes + [f"Over all rows: {note}" for note in overall_notes if note not in document.notes],
-    )
+    scores, lineup = document.scores, Lineup.of(document.scores)
+    overall_notes = [note for note in map(document.respell, lineup.overall.notes) if note not in document.notes]
+    notes = document.notes + [f"Over all rows: {note}" for note in overall_notes]
+    if len(notes) > _MOST_NOTES:
+        notes[_MOST_NOTES:] = [f"{len(notes) - _MOST_NOTES:,} more notes are in the other output formats."]
+    parts: dict[str, Any] = {
+        "truths": listing(list(dict.fromkeys(model.truth for model in scores.plan.models)), 3),
+        "facts": facts(lineup.overall),
+        "banners": summary.banners(document, lineup),
+        "notes": notes,
+    }
+    by_number = {profile.number: profile for profile in profiles(scores)}
+    scored = {
+        place: by_number[model.number]
+        for place in lineup.order
+        if (model := scores.plan.models[place]).number in by_number
+    }
+    if not scored:
+        return _render(parts | {"scored": False})
+
+    # The breakdowns follow the first model, and have nothing to rank if it has no rows.
+    profile, segments, periods = scored.get(lineup.first), [], []
+    if profile:
+        segments = [Breakdown(scores, lineup, profile, by) for by in key_sets(segment_keys(scores))]
+        periods = [Breakdown(scores, lineup, profile, (), every) for every in filter(None, [finest_bucket(scores)])]
+    worst = [summary.worst_card(each, "segments") for each in segments]
+    worst += [summary.worst_card(each, "time") for each in periods]
+    detailed = dict(list(scored.items())[:_DETAILED])
+    parts |= _summary(document, lineup) | _findings(document, list(detailed.values()))
+    parts |= {
+        "scored": True,
+        "worst": list(filter(None, worst)),
+        "limits": [document.respell(sentence) for sentence in _limits(lineup, list(scored.values()))],
+        "trends": trends.of_all_rows(scores, lineup, lineup.headlines),
+        "segment_trends": trends.of_segments(scores, segments, profile) if profile else [],
+        "lead": lineup.lead.name,
+        "first": lineup.names[lineup.first] if len(lineup.names) > 1 else "",
+        "details": [_detail(lineup.names[place], own) for place, own in detailed.items()],
+        "totals": totals.all_metrics(lineup),
+        "metrics": scores.plan.metrics,
+        "segments": [],
+        "periods": [],
+        "results": None,
+    }
+
+    # The long tables share the bytes that all else leaves.
+    room = _MOST_BYTES - len(_render(parts).encode())
+    listings = _within(room, [*periods, *segments])
+    parts |= {"periods": listings[: len(periods)], "segments": listings[len(periods) :]}
+    if scores.plan.grouping.names:
+        room -= sum(each.size for each in listings)
+        parts["results"] = every_result(document, lineup, min(room, _MOST_FOR_EVERY_RESULT))
+    return _render(parts)
 
 
-def _template() -> jinja2.Template:
+def _within(room: float, breakdowns: list[Breakdown]) -> list[Listing]:
+    """Each gets bytes in proportion to its rows, and passes on what it does not use."""
+    room *= 0.95  # the rest is for the view's own results
+    made: dict[int, Listing] = {}
+    waiting = sorted(range(len(breakdowns)), key=lambda i: breakdowns[i].height)
+    while waiting:
+        own = breakdowns[waiting[0]]
+        fair_share = max(own.height / sum(breakdowns[i].height for i in waiting), 0.1)
+        made[waiting[0]] = own.listing(room * fair_share)
+        room -= made[waiting.pop(0)].size
+    return [made[i] for i in sorted(made)]
+
+
+def _summary(document: Document, lineup: Lineup) -> dict[str, Any]:
+    if len(lineup.names) == 1:
+        return {"cards": summary.headline_cards(lineup, document), "leaderboard": None, "verdicts": []}
+    others = lineup.order[1:] if lineup.ranked else lineup.order
+    verdicts = [summary.of_verdict(document, lineup, place) for place in others if document.verdicts]
+    return {"cards": [], "leaderboard": totals.leaderboard(document, lineup), "verdicts": verdicts[:_MOST_VERDICTS]}
+
+
+def _findings(document: Document, detailed: list[Profile]) -> dict[str, Any]:
+    """Those about the truth or the first models, and any other alarm."""
+    places = {None: 0} | {profile.model: place for place, profile in enumerate(detailed)}
+
+    def place(finding: Finding) -> int:
+        return places.get(finding.evidence.get("y_pred"), len(detailed))
+
+    # Segments that are bad both in the truth's unit and in percent are named once.
+    absolute = [_segments_in(each) for each in document.findings if each.kind == "absolute_segments"]
+    found = [
+        each for each in document.findings if each.kind != "percentage_segments" or _segments_in(each) not in absolute
+    ]
+    alarms = sorted((each for each in found if each.alarm), key=place)[:_MOST_FINDINGS]
+    context = [each for each in found if not each.alarm and place(each) == 0][:_MOST_FINDINGS]
+    return {
+        "explained": document.scores.state.spec.explain,
+        "alarms": alarms,
+        "context": context,
+        "other_findings": len(found) - len(alarms) - len(context),
+    }
+
+
+def _segments_in(finding: Finding) -> tuple[str, set[str]]:
+    return finding.evidence["y_pred"], {str(segment["keys"]) for segment in finding.evidence["segments"]}
+
+
+def _detail(name: str, profile: Profile) -> dict[str, Any]:
+    figures = distributions.figures(profile, profile.histograms) if profile.histograms else []
+    return {"name": name, "number": profile.number, "figures": figures, "worst": totals.worst_rows(profile)}
+
+
+def _limits(lineup: Lineup, scored: list[Profile]) -> list[str]:
+    """What the page leaves out, and how to get it."""
+    spec, limits = lineup.overall.state.spec, []
+    has_histograms = any(profile.histograms for profile in scored)
+    if not spec.explain:
+        limits.append(
+            "This state was accumulated without `explain`, so there are no findings, distributions or worst rows."
+        )
+    elif not has_histograms:
+        limits.append(
+            "Distributions and worst rows are kept only for the state as a whole, and are not available in this view."
+        )
+    if len(scored) > _DETAILED:
+        limits.append(
+            f"Of {len(scored):,} prediction columns, the {'best' if lineup.ranked else 'first'} {_DETAILED} are shown "
+            f"in detail, and at most {len(COLOURS)} in a chart. Choose others with `y_pred`."
+        )
+    if spec.weight and has_histograms:
+        limits.append("In the charts, shares of rows are shares of weight.")
+    return limits
+
+
+def _render(parts: dict[str, Any]) -> str:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("streammetrics.output.report", "."),
+        loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         finalize=lambda value: printable(value) if type(value) is str else value,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["sentence"] = _sentence
-    return environment.get_template("report.html.jinja")
+    environment.filters |= {"sentence": _sentence, "css_string": _css_string}
+    script = resources.files(__package__).joinpath("report.js").read_text("utf-8")
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    return environment.get_template("report.html.jinja").render(parts, script=Markup(script), script_hash=digest)
 
 
 def _sentence(text: str) -> Markup:
-    """Escaped, with options as code."""
-    return Markup(re.sub(r"`(\w+)`", r"<code>\1</code>", str(escape(printable(text)))))
+    """Escaped, with options as code. Words that run right to left are isolated, or they would move the numbers."""
+    options = "|".join({*Spec.declared(), *View.declared()})
+    html = re.sub(f"`({options})`", r"<code>\1</code>", str(escape(printable(text))))
+    return Markup(_RIGHT_TO_LEFT.sub(r"<bdi>\g<0></bdi>", html))
 
 
-def _name(scores: Scores, model: Model) -> str:
-    return f"{model.name} for {model.truth}" if len(set(scores.state.spec.y_true)) > 1 else model.name
-
-
-def _leading(overall: Scores) -> list[Metric]:
-    """The metrics for headlines and charts: the user's first, or the most telling of the defaults."""
-    metrics = overall.plan.metrics
-    if not (overall.view.metrics or overall.state.spec.metrics):
-        metrics = [each for name in _MEANINGS for each in metrics if each.name == name]
-    defined = [each for each in metrics if overall.frame[each.name].is_not_null().any()]
-    return defined[:_HEADLINES]
-
-
-def _card(scores: Scores, metric: Metric, row: dict[str, Any]) -> dict[str, str]:
-    def spelled(role: Role) -> list[str]:
-        column = scores.plan.column(metric, role)
-        columns = scores.plan.with_bounds(column) if column else []
-        return [column_value(own, row[own.name], scores.is_approximate(metric), 4) for own in columns]
-
-    value, *bounds = spelled(Role.VALUE)
-    reference = [*spelled(Role.REFERENCE), *spelled(Role.CHANGE)[:1]]
-    return {
-        "name": metric.name,
-        "meaning": _MEANINGS.get(metric.name, f"better: {metric.definition.better}"),
-        "value": value,
-        "interval": "" if UNDEFINED in bounds else " to ".join(bounds),
-        "reference": "reference {}, change {}".format(*reference) if reference else "",
-    }
-
-
-def _facts(overall: Scores) -> list[str]:
-    spec, keys = overall.state.spec, overall.selection.included.keys
-    facts = [counted(overall.frame["n"].to_numpy().max(), "row"), listing(overall.frame["y_pred"].to_list())]
-    if spec.baseline:
-        facts[-1] += f" against {listing(spec.baseline)}"
-    if spec.weight:
-        facts.append(f"weighted by {spec.weight}")
-    if spec.by:
-        facts.append(f"by {listing(spec.by)}")
-    if spec.time and len(times := as_times(keys.get_column(spec.time)).drop_nulls()):
-        times = times if spec.every and spec.every.seconds % DAY else times.dt.date()
-        facts.append(f"{spec.every} buckets from {key_value(times.min())} to {key_value(times.max())}")
-    return facts
-
-
-def _detail(scores: Scores, profile: Profile, tables: list[Table]) -> dict[str, Any]:
-    return {
-        "name": _name(scores, scores.state.spec.models[profile.number]),
-        "figures": distributions.figures(profile, profile.histograms) if profile.histograms else [],
-        "segments": [each for table in tables for each in listings.worst_segments(table, profile)],
-        "worst": listings.worst_rows(profile),
-    }
-
-
-def _limits(scores: Scores, pairs: list[Profile]) -> list[str]:
-    """What the page leaves out, and how to get it."""
-    limits = []
-    if not scores.state.spec.explain:
-        limits.append(
-            "This state was accumulated without `explain`, so there are no findings, distributions or worst rows."
-        )
-    elif pairs and not any(profile.histograms for profile in pairs):
-        limits.append(
-            "Distributions and worst rows are kept only for the state as a whole, and are not available in this view."
-        )
-    if len(pairs) > _DETAILED:
-        limits.append(
-            f"Of {len(pairs):,} prediction columns, the first {_DETAILED} are shown in detail, and at most "
-            f"{len(COLOURS)} in headlines and charts. Choose others with `y_pred`."
-        )
-    if scores.state.spec.weight and any(profile.histograms for profile in pairs):
-        limits.append("In the charts, shares of rows are shares of weight.")
-    return limits
+def _css_string(text: str) -> Markup:
+    """All but letters and digits are written as numbers, so that nothing can end the string or the style sheet."""
+    return Markup('"' + re.sub("[^A-Za-z0-9]", lambda match: f"\\{ord(match[0]):06x}", printable(text)) + '"')

@@ -1,0 +1,89 @@
+"""A metric's figures as the cells of a table: the value, and under it the interval and the reference."""
+
+import math
+from typing import NamedTuple
+
+from streammetrics.explain.profile import FEW_ROWS
+from streammetrics.metrics.definition import HIGHER, LOWER, Metric
+from streammetrics.views.plan import Column, Role
+from streammetrics.views.scores import Scores
+from streammetrics.views.wording import UNDEFINED, column_value
+
+GOOD, BAD, UNSURE = "good", "bad", "unsure"
+_DIGITS, _MOST_DIGITS = 4, 10
+_NOTABLE_CHANGE = 0.02  # where no interval says whether a change is chance
+
+
+class Detail(NamedTuple):
+    text: str
+    tone: str = ""
+
+
+class Cell(NamedTuple):
+    text: str
+    details: tuple[Detail, ...] = ()
+    tone: str = ""
+
+
+class Figures:
+    """One metric in each of a view's results."""
+
+    def __init__(self, scores: Scores, metric: Metric, intervals: bool = True, reference: bool = True) -> None:
+        self.metric, self._plan, self._counts = metric, scores.plan, scores.frame["n"].to_numpy()
+        self._approximate, self._intervals = scores.is_approximate(metric), intervals
+        self._reference = scores.plan.column(metric, Role.REFERENCE) if reference else None
+        self._change = scores.plan.column(metric, Role.CHANGE)
+        self._column = scores.plan.columns[metric.name]
+        self._numbers = {
+            own.name: scores.frame[own.name].to_numpy() for own in scores.plan.columns.values() if own.metric == metric
+        }
+
+    def spell(self, value: float, column: Column | None = None, digits: int = _DIGITS) -> str:
+        return (
+            UNDEFINED
+            if math.isnan(value)
+            else column_value(column or self._column, float(value), self._approximate, digits)
+        )
+
+    def cell(self, row: int) -> Cell:
+        value, *bounds = self._spelled(self._column, row)
+        details = [Detail(" to ".join(bounds))] if bounds else []
+        return Cell(value, (*details, *self.against_reference(row)))
+
+    def against_reference(self, row: int) -> list[Detail]:
+        """The reference's figure, and the change from it."""
+        if not (self._reference and self._change):
+            return []
+        theirs = Detail(f"ref. {self._spelled(self._reference, row)[0]}")
+        change = self._numbers[self._change.name][row]
+        return [theirs] if math.isnan(change) else [theirs, Detail(self.spell(change, self._change), self.tone(row))]
+
+    def interval_of_change(self, row: int) -> str:
+        bounds = self._with_bounds(self._change, row)[1:] if self._change else []
+        return " to ".join(self.spell(bound, self._change) for bound in bounds)
+
+    def tone(self, row: int) -> str:
+        """Whether the change from the reference is clearly good or bad."""
+        better = self.metric.definition.better
+        if not self._change or better not in (LOWER, HIGHER) or self._counts[row] < FEW_ROWS:
+            return ""
+        change, *bounds = self._with_bounds(self._change, row)
+        within_chance = bounds[0] <= 0 <= bounds[1] if bounds else abs(change) < _NOTABLE_CHANGE
+        if within_chance or math.isnan(change):
+            return ""
+        return GOOD if (change < 0) == (better == LOWER) else BAD
+
+    def _spelled(self, column: Column, row: int) -> list[str]:
+        """A value and any bounds, with as few digits as keep the three apart."""
+        if not self._intervals:
+            return [self.spell(self._numbers[column.name][row], column)]
+        values = self._with_bounds(column, row)
+        for digits in range(_DIGITS, _MOST_DIGITS):
+            texts = [self.spell(value, column, digits) for value in values]
+            if len(set(texts)) == len(set(values)):
+                break
+        return texts
+
+    def _with_bounds(self, column: Column, row: int) -> list[float]:
+        values = [self._numbers[own.name][row] for own in self._plan.with_bounds(column)]
+        return values[:1] if any(map(math.isnan, values)) else values

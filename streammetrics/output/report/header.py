@@ -1,0 +1,45 @@
+"""What was scored: the facts under the title."""
+
+from collections.abc import Iterator
+
+from streammetrics.errors import listing
+from streammetrics.explain.finding import period_name
+from streammetrics.keys.buckets import zone_of
+from streammetrics.output.report.regrouping import buckets_in
+from streammetrics.views.grouping import Grouping
+from streammetrics.views.scores import Scores
+
+
+def facts(overall: Scores) -> dict[str, str]:
+    spec, provenance = overall.state.spec, overall.state.provenance
+    rows, models = overall.frame["n"].to_numpy(), [model.name for model in overall.plan.models]
+    filters = [where or "none" for where in provenance.filters] if any(provenance.filters) else []
+    found = {
+        "Models" if len(models) > 1 else "Model": listing(models) if len(models) <= 3 else f"{len(models):,}",
+        "Baseline": listing(spec.baseline, 3),
+        "Rows": f"{rows.max():,}" if rows.min() == rows.max() else f"{rows.min():,} to {rows.max():,}, by model",
+        "Source": listing(provenance.sources, 3),
+        "Filter": listing(filters) + (", in different parts" if len(filters) > 1 else ""),
+        "Weight": spec.weight or "",
+        "By": listing(spec.by),
+        **dict(_of_time(overall)),
+        "Reference": _reference(overall),
+    }
+    return {name: text for name, text in found.items() if text}
+
+
+def _of_time(overall: Scores) -> Iterator[tuple[str, str]]:
+    spec, starts = overall.state.spec, buckets_in(overall)
+    if spec.every and len(starts):
+        ends = dict.fromkeys(period_name(start, spec.every) for start in (starts[0], starts[-1]))
+        yield "Time", f"{' to '.join(ends)}, by {Grouping((), spec.time, spec.every).words[-1]}"
+        yield "Zone", zone_of(starts) or "none given"
+
+
+def _reference(overall: Scores) -> str:
+    if not (reference := overall.reference):
+        return ""
+    (since, until), every = reference.period, overall.state.spec.every
+    if every and since is not None and until is not None:
+        return f"{period_name(since.item(), every)} up to {period_name(until.item(), every)}"
+    return listing(reference.estimator.state.provenance.sources, 3) or "another state"
