@@ -12,7 +12,12 @@ from streammetrics.views.wording import series_of_words
 
 def recommendation(profile: Profile, kinds: Collection[str]) -> Finding:
     """`kinds` are those of the findings about this truth and its models."""
-    if profile.quantile_loss:
+    if profile.probabilistic:
+        reasons = {
+            "crps": "it scores the whole forecast, and not just its middle",
+            "coverage": "it shows whether the intervals hold what they state",
+        }
+    elif profile.quantile_loss:
         reasons = {profile.quantile_loss: "it rewards the quantile that you asked about, which mae and rmse do not"}
     elif is_mostly_zero(profile):
         reasons = {

@@ -15,6 +15,7 @@ from streammetrics.statistics.binning import residuals_of, truths_and_errors_of
 from streammetrics.statistics.layout import RESIDUALS, TRUTHS_BY_ERRORS
 from streammetrics.statistics.table import Table
 
+_MUCH = 0.2
 _DIGITS = 3  # every bin is wide enough to hold a number of this many
 
 
@@ -88,6 +89,12 @@ class Histograms:
             return None
         low, high = quantiles(truths[positive], self.truth_weights[positive], [tail, 1 - tail])
         return float(low), float(high)
+
+    def has_few_truths(self) -> bool:
+        """Whether much of the weight lies in bins with empty neighbours, as that of small counts and ratings does."""
+        truths = self.truths
+        alone = ~np.isin(truths.lows, truths.highs) & ~np.isin(truths.highs, truths.lows)
+        return bool(self.truth_weights[alone].sum() >= _MUCH)
 
     def bands(self, most: int) -> list[Band]:
         """Ranges of the truth with about equal weight. Fewer, where a few bins hold it all."""

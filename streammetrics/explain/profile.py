@@ -32,7 +32,9 @@ class Profile:
     truth: str
     model: str
     alone: bool  # the only model in view
-    scope: str  # which rows its figures are of, if no row of the table shows them
+    grouped: bool  # the table has no row for all the rows in view
+    pooled: bool  # the table has averages or totals, which these figures are not
+    probabilistic: bool
     quantile_loss: str | None  # the pinball loss that was asked for, if the model is meant to aim off the middle
     weighted: bool
     shown: frozenset[str]  # the metrics that the user sees
@@ -65,14 +67,16 @@ class Profile:
         """A finding about this model, or about its truth. It is not `overall` if it names its own rows."""
         subject = {"y_true": self.truth} if of_truth else {"y_true": self.truth, "y_pred": self.model}
         whose = "" if self.alone or of_truth else self.model
-        scope = self.scope if overall else ""
+        scope = "over all rows" if overall and self.grouped else ""
+        if self.pooled and kind != "recommendation":
+            scope = "with all rows pooled" if overall else "with rows pooled"
         if lead := ", ".join(filter(None, [whose, scope if whose else scope.capitalize()])):
             message = f"{lead}: {message}"
         return Finding(kind, title, printable(message), as_strict_json(subject | evidence), alarm)
 
 
-def profiles(scores: Scores) -> list[Profile]:
-    """One for each model in view that has a scored row."""
+def profiles(scores: Scores, pooled: bool = False) -> list[Profile]:
+    """One for each model in view that has a scored row. The scores are `pooled` if the user's view is not."""
     state, rows, models = scores.state, scores.selection.included, scores.plan.models
     if not rows.height:
         return []
@@ -87,7 +91,9 @@ def profiles(scores: Scores) -> list[Profile]:
             model.truth,
             model.name,
             alone=len(models) == 1,
-            scope="over all rows" if scores.plan.grouping.names else "",
+            grouped=bool(scores.plan.grouping.names),
+            pooled=pooled,
+            probabilistic=state.spec.is_probabilistic,
             quantile_loss=_quantile_loss(scores),
             weighted=state.spec.weight is not None,
             shown=frozenset(each.name for each in scores.plan.metrics),
@@ -105,7 +111,8 @@ def profiles(scores: Scores) -> list[Profile]:
 
 
 def _quantile_loss(scores: Scores) -> str | None:
-    loss = first_loss(scores.plan.metrics)
+    spec = scores.state.spec
+    loss = None if spec.is_probabilistic else first_loss(scores.plan.metrics, spec)
     return loss.name if loss and loss.definition.stem == "pinball" and float(loss.argument) != 0.5 else None
 
 

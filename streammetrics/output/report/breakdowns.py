@@ -37,10 +37,10 @@ class Breakdown:
     """The rows in view by some keys, or by time. A group is known by its place in their order."""
 
     def __init__(
-        self, scores: Scores, lineup: Lineup, profile: Profile, by: tuple[str, ...], every: Span | None = None
+        self, scores: Scores, lineup: Lineup, profile: Profile | None, by: tuple[str, ...], every: Span | None = None
     ):
-        """`profile` is of the first model, for which the groups are ranked."""
-        self._asked, self.lineup, self._profile = scores, lineup, profile
+        """Groups are ranked for the first model. Without its `profile`, none is said to stand out."""
+        self.asked, self.lineup, self.profile = scores, lineup, profile
         metrics = _telling_metrics(scores, lineup)
         self.scores = regrouped(scores, by, every, metrics=tuple(each.name for each in metrics))
         bounded = _lead_and_difference(metrics) if has_intervals(self.scores, scores) else []
@@ -67,9 +67,9 @@ class Breakdown:
 
     @functools.cached_property
     def alarming(self) -> Flags:
-        if not can_be_judged(self.scores):
+        if not (self.profile and can_be_judged(self.scores)):
             return np.zeros(len(self.rows), dtype=np.bool_)
-        return segments_of(self.scores.selection.table, self._profile).alarming
+        return segments_of(self.scores.selection.table, self.profile).alarming
 
     def worst_of_enough_rows(self) -> int | None:
         enough = self.worst_first[(self.counts >= FEW_ROWS)[self.worst_first]]
@@ -98,7 +98,7 @@ class Breakdown:
         lead, models = self.lineup.lead, len(self.lineup.names)
         tags = {int(self.rows[place]): Detail("stands out", BAD) for place in kept[self.alarming[kept]]}
         if not self.scores.plan.grouping.time and (
-            every := bucket_for(self._asked, points_for(self.counts[kept], _SPARK_POINTS))
+            every := bucket_for(self.asked, points_for(self.counts[kept], _SPARK_POINTS))
         ):
             trends = Trends(self, every)
             return replace(self.results, tags=tags, picture=trends.sparkline, picture_title=f"{lead.name} over time")
@@ -135,7 +135,7 @@ class Trends:
     def __init__(self, breakdown: Breakdown, every: Span) -> None:
         self._models = len(breakdown.lineup.names)
         by, lead = breakdown.scores.plan.grouping.by, breakdown.lineup.lead
-        scores = regrouped(breakdown.scores, by, every, metrics=(lead.name,), reference=None)
+        scores = regrouped(breakdown.asked, by, every, metrics=(lead.name,), reference=None)
         self._timeline, self._values = Timeline.of(scores), values_of(scores, lead)
         # Both views are in the order of their keys, so a segment's buckets lie together.
         segments = group([scores.frame.select(by).gather_every(self._models)])[0]
@@ -182,7 +182,7 @@ def every_result(document: Document, lineup: Lineup, budget: float) -> Listing:
 def _telling_metrics(scores: Scores, lineup: Lineup) -> list[Metric]:
     """The headlines, the lead's difference from the baseline, and among the defaults a percentage."""
     metrics = [*_lead_and_difference([lineup.lead, *scores.plan.metrics]), *lineup.headlines]
-    if not has_chosen_metrics(scores) and can_give(scores.state, metric("wape")):
+    if not has_chosen_metrics(scores) and can_give(scores.estimator.state, metric("wape")):
         metrics.append(metric("wape"))
     return list({each.name: each for each in metrics}.values())
 

@@ -2,26 +2,33 @@
 
 from collections.abc import Iterator
 
-from streammetrics.errors import listing
+from streammetrics.errors import counted, listing
 from streammetrics.explain.finding import period_name
 from streammetrics.keys.buckets import zone_of
-from streammetrics.output.report.regrouping import buckets_in
+from streammetrics.output.report.regrouping import buckets_in, unit_of
 from streammetrics.views.grouping import Grouping
+from streammetrics.views.plan import GROUP_COUNT
 from streammetrics.views.scores import Scores
 
 
-def facts(overall: Scores) -> dict[str, str]:
+def facts(scores: Scores, overall: Scores) -> dict[str, str]:
     spec, provenance = overall.state.spec, overall.state.provenance
-    rows, models = overall.frame["n"].to_numpy(), [model.name for model in overall.plan.models]
+    rows, models = overall.frame["n"].to_numpy(), overall.plan.outputs
     filters = [where or "none" for where in provenance.filters] if any(provenance.filters) else []
+    view, shown = scores.view, scores.plan.grouping.by
+    groups = f" ({counted(overall.frame[GROUP_COUNT].to_numpy().max(), 'group')})" if view.average else ""
     found = {
         "Models" if len(models) > 1 else "Model": listing(models) if len(models) <= 3 else f"{len(models):,}",
         "Baseline": listing(spec.baseline, 3),
-        "Rows": f"{rows.max():,}" if rows.min() == rows.max() else f"{rows.min():,} to {rows.max():,}, by model",
+        f"{unit_of(overall).capitalize()}s": f"{rows.max():,}"
+        if rows.min() == rows.max()
+        else f"{rows.min():,} to {rows.max():,}, by model",
         "Source": listing(provenance.sources, 3),
         "Filter": listing(filters) + (", in different parts" if len(filters) > 1 else ""),
         "Weight": spec.weight or "",
-        "By": listing(spec.by),
+        "By": listing([key for key in spec.by if key in shown or key not in (*view.average, *view.sum_to)]),
+        "Totals within": listing(view.sum_to),
+        "Averaged over": listing(view.average) + groups,
         **dict(_of_time(overall)),
         "Reference": _reference(overall),
     }

@@ -7,7 +7,7 @@ import numpy as np
 from markupsafe import Markup
 
 from streammetrics.metrics.calculation import Values
-from streammetrics.metrics.definition import HIGHER, Metric
+from streammetrics.metrics.definition import LOWER, NEARER_ZERO, Metric
 from streammetrics.options.spans import DAY, Span
 from streammetrics.output.report.drawing import ALARM, GREY, Key, axis, chart, draw, records, rule
 
@@ -35,7 +35,7 @@ def over_time(
     """`level` is a value to rule across the chart, and `ringed` the time and value of a point to draw attention to."""
     times, values = np.concatenate([line.times for line in lines]), np.concatenate([line.values for line in lines])
     across = alt.X("time:T", title=None, scale=alt.Scale(type="utc", padding=8), axis=_time_axis(times, every))
-    scale = alt.Scale(zero=metric.definition.better != HIGHER)  # a score near 1 would look flat
+    scale = alt.Scale(zero=metric.definition.better in (LOWER, NEARER_ZERO))  # a score near 1 would look flat
     up: dict[str, Any] = {"title": None, "axis": axis(values, metric.percent), "scale": scale}
     rows, layers = [], []
     for number, line in reversed(list(enumerate(lines))):  # the first lies on top

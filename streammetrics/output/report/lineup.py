@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,19 +10,24 @@ from streammetrics.kernels.compiling import Ints
 from streammetrics.metrics.calculation import Values
 from streammetrics.metrics.definition import HIGHER, LOWER, Metric
 from streammetrics.metrics.differences import baseline_of, can_be_paired
-from streammetrics.metrics.plan import first_loss
-from streammetrics.views.notes import lacking_baseline, share_their_rows
+from streammetrics.metrics.ranking import as_loss, can_be_ranked
+from streammetrics.views.notes import lacking_baseline
 from streammetrics.views.scores import Scores
+from streammetrics.views.standings import standings
+from streammetrics.views.verdict import asked_loss
 
 _HEADLINES = 4
 # The defaults that lead, with a meaning for readers who do not know them.
 _MEANINGS = {
     "mae": "average miss",
+    "crps": "average miss of the whole forecast",
+    "coverage": "share of truths in the interval",
     "rmse": "large misses count more",
     "r2": "share of variance explained",
     "bias": "average over-prediction",
     "wape": "miss as a share of the truth",
     "mape": "average percentage miss",
+    "mase": "miss beside the naive forecast's",
 }
 
 
@@ -39,15 +44,17 @@ class Lineup:
     @classmethod
     def of(cls, scores: Scores) -> Lineup:
         overall, models = scores.overall(), scores.plan.models
-        headlines = _headlines(overall)
         one_truth = len({model.truth for model in models}) == 1
         names = [model.name if one_truth else f"{model.name} for {model.truth}" for model in models]
-        # Different outputs have different units, and are not rivals.
-        rivals = len(models) > 1 and one_truth and share_their_rows(scores.selection.included, models)
-        losses = badness(headlines[0], values_of(overall, headlines[0]))
-        ranked = rivals and not np.isnan(losses).all()
-        order = np.argsort(losses, kind="stable").tolist() if ranked else list(range(len(models)))
-        return cls(overall, headlines, names, order, ranked)
+        if not (found := standings(scores)):
+            return cls(overall, _headlines(overall, asked_loss(scores)), names, list(range(len(models))), False)
+        order = [models.index(model) for tied in found[0].places for model in tied]
+        return cls(overall, _headlines(overall, found[0].metric), names, order, True)
+
+    def for_rows(self, pooled: Scores) -> Lineup:
+        """For the same rows, neither totalled nor averaged. The models keep their order, and so their colours."""
+        own = Lineup.of(pooled)
+        return replace(own, order=self.order) if own.names == self.names else own
 
     @property
     def lead(self) -> Metric:
@@ -75,7 +82,7 @@ def has_chosen_metrics(scores: Scores) -> bool:
 
 def meaning(metric: Metric) -> str:
     better = metric.definition.better
-    return _MEANINGS.get(metric.name, f"{better} is better" if better in (LOWER, HIGHER) else "")
+    return _MEANINGS.get(metric.definition.stem, f"{better} is better" if better in (LOWER, HIGHER) else "")
 
 
 def values_of(scores: Scores, metric: Metric) -> Values:
@@ -93,17 +100,28 @@ def baseline_values(scores: Scores, metric: Metric) -> Values | None:
 
 def badness(metric: Metric, values: Values) -> Values:
     """Larger is worse. NaN throughout, for a metric that is neither good nor bad."""
-    by_direction = {LOWER: values, HIGHER: -values, "nearer zero": np.abs(values)}
-    return by_direction.get(metric.definition.better, np.full(len(values), np.nan))
+    return as_loss(metric, values) if can_be_ranked(metric) else np.abs(values - aim_of(metric))
 
 
-def _headlines(overall: Scores) -> list[Metric]:
-    """The user's first metrics, or the most telling of the defaults. The verdict's loss leads."""
-    metrics = overall.plan.metrics
-    if not has_chosen_metrics(overall):
-        metrics = [each for name in _MEANINGS for each in metrics if each.name == name] or metrics
-    defined = [each for each in metrics if overall.frame[each.name].is_not_null().any()] or metrics
-    loss = first_loss(defined)
-    directed = [each for each in defined if each.definition.better in (LOWER, HIGHER)]
-    lead = next((each for each in defined if loss and each.name == loss.name), (directed or defined)[0])
-    return [lead, *(each for each in defined if each is not lead)][:_HEADLINES]
+def aim_of(metric: Metric) -> float:
+    """The share that a calibrated forecast would give, or NaN for other metrics."""
+    if metric.definition.stem == "coverage":
+        return float(metric.argument.removesuffix("%")) / 100
+    return float(metric.argument) if metric.definition.stem == "calibration" else np.nan
+
+
+def _headlines(overall: Scores, deciding: Metric | None) -> list[Metric]:
+    """The user's first metrics, or the most telling of the defaults. That which decides the verdict leads."""
+    shown = overall.plan.metrics
+    metrics = shown if has_chosen_metrics(overall) else list(filter(None, map(_by_stem(shown).get, _MEANINGS)))
+    metrics = [each for each in shown if deciding and each.name == deciding.name] + (metrics or shown)
+    defined = {each.name: each for each in metrics if overall.frame[each.name].is_not_null().any()}
+    metrics = list(defined.values()) or metrics[:1]
+    lead = next((each for each in metrics if each.definition.better in (LOWER, HIGHER)), metrics[0])
+    return [lead, *(each for each in metrics if each is not lead)][:_HEADLINES]
+
+
+def _by_stem(metrics: list[Metric]) -> dict[str, Metric]:
+    """Of several intervals, the nearest to 80% stands for all."""
+    farthest_first = sorted(metrics, key=lambda each: -np.nan_to_num(abs(aim_of(each) - 0.8)))
+    return {each.definition.stem: each for each in farthest_first}

@@ -16,7 +16,7 @@ from streammetrics.explain.profile import Profile, profiles
 from streammetrics.explain.segments import key_sets
 from streammetrics.options import Spec, View
 from streammetrics.output.document import Document
-from streammetrics.output.report import distributions, summary, totals, trends
+from streammetrics.output.report import calibration, distributions, summary, totals, trends
 from streammetrics.output.report.breakdowns import Breakdown, every_result
 from streammetrics.output.report.drawing import COLOURS
 from streammetrics.output.report.header import facts
@@ -41,24 +41,24 @@ def as_html(document: Document) -> str:
         notes[_MOST_NOTES:] = [f"{len(notes) - _MOST_NOTES:,} more notes are in the other output formats."]
     parts: dict[str, Any] = {
         "truths": listing(list(dict.fromkeys(model.truth for model in scores.plan.models)), 3),
-        "facts": facts(lineup.overall),
+        "facts": facts(scores, lineup.overall),
         "banners": summary.banners(document, lineup),
         "notes": notes,
     }
-    by_number = {profile.number: profile for profile in profiles(scores)}
-    scored = {
-        place: by_number[model.number]
-        for place in lineup.order
-        if (model := scores.plan.models[place]).number in by_number
-    }
+    # Distributions and calibration are of single rows, whatever the view does with those afterwards.
+    pooled = scores.pooled()
+    of_rows = lineup if pooled is scores else lineup.for_rows(pooled)
+    by_number = {profile.number: profile for profile in profiles(pooled)}
+    numbers = {place: pooled.plan.models[place].number for place in of_rows.order}
+    scored = {place: by_number[number] for place, number in numbers.items() if number in by_number}
     if not scored:
         return _render(parts | {"scored": False})
 
-    # The breakdowns follow the first model, and have nothing to rank if it has no rows.
-    profile, segments, periods = scored.get(lineup.first), [], []
-    if profile:
-        segments = [Breakdown(scores, lineup, profile, by) for by in key_sets(segment_keys(scores))]
-        periods = [Breakdown(scores, lineup, profile, (), every) for every in filter(None, [finest_bucket(scores)])]
+    profile = scored.get(lineup.first) if pooled is scores else None
+    segments = [Breakdown(scores, lineup, profile, by) for by in key_sets(segment_keys(scores))]
+    periods = [Breakdown(scores, lineup, profile, (), every)] if (every := finest_bucket(scores)) else []
+    forecasts = calibration.figures(pooled, of_rows)
+    charted = [each for each in lineup.headlines if not (forecasts and each.definition.stem == "coverage")]
     worst = [summary.worst_card(each, "segments") for each in segments]
     worst += [summary.worst_card(each, "time") for each in periods]
     detailed = dict(list(scored.items())[:_DETAILED])
@@ -66,12 +66,14 @@ def as_html(document: Document) -> str:
     parts |= {
         "scored": True,
         "worst": list(filter(None, worst)),
-        "limits": [document.respell(sentence) for sentence in _limits(lineup, list(scored.values()))],
-        "trends": trends.of_all_rows(scores, lineup, lineup.headlines),
-        "segment_trends": trends.of_segments(scores, segments, profile) if profile else [],
+        "limits": [document.respell(sentence) for sentence in _limits(of_rows, list(scored.values()))],
+        "trends": trends.of_all_rows(scores, lineup, charted),
+        "segment_trends": trends.of_segments(scores, segments),
+        "forecasts": forecasts,
+        "pooled": pooled is not scores,
         "lead": lineup.lead.name,
         "first": lineup.names[lineup.first] if len(lineup.names) > 1 else "",
-        "details": [_detail(lineup.names[place], own) for place, own in detailed.items()],
+        "details": [_detail(of_rows.names[place], own) for place, own in detailed.items()],
         "totals": totals.all_metrics(lineup),
         "metrics": scores.plan.metrics,
         "segments": [],

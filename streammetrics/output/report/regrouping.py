@@ -11,8 +11,10 @@ from streammetrics.metrics.calculation import Values
 from streammetrics.options.spans import Span
 from streammetrics.state.state import State
 from streammetrics.views.grouping import as_times
+from streammetrics.views.periods import Period
 from streammetrics.views.scores import Scores
 
+_MOST_UNJOINED = 120
 _COARSER = ("5m", "15m", "1h", "3h", "6h", "12h", "1d", "2d", "1w", "2w", "1mo", "1q", "1y", "10y")
 
 
@@ -40,13 +42,43 @@ class Timeline:
 
 def regrouped(scores: Scores, by: tuple[str, ...], every: Span | None = None, **changes: Any) -> Scores:
     """A result for each value of these keys, and for each bucket if there is `every`."""
-    cluster, reference = scores.view.cluster, scores.view.reference
-    if cluster in by or (every and cluster == scores.state.spec.time):  # each result would be one cluster
+    view, time = scores.view, scores.state.spec.time
+    if view.cluster in by or (every and view.cluster == time):  # each result would be one cluster
         changes |= {"cluster": None, "ci": None}
-    if isinstance(reference, State) and not set(by) <= set(reference.spec.keys):
+    if isinstance(view.reference, State) and not set(by) <= set(view.reference.spec.keys):
         changes["reference"] = None
     changes.setdefault("window", None)
-    return scores.with_view(by=by, every=every or "all", overall=False, limit=None, **changes)
+    # Totals and an average's groups stay what they were, so the keys that bounded them go on doing so.
+    average, sum_to = _inner_keys(scores, without=time if every else None)
+    if not every and time in (*average, *sum_to):
+        every = scores.plan.grouping.grain
+    return scores.with_view(
+        by=by, every=every or "all", average=average, sum_to=sum_to, overall=False, limit=None, **changes
+    )
+
+
+def has_second_stage(scores: Scores) -> bool:
+    """Whether its figures are averages over groups or scores of totals, and not of the rows pooled."""
+    return bool(scores.view.average or scores.view.sum_to)
+
+
+def unit_of(scores: Scores) -> str:
+    """What n counts."""
+    if scores.view.sum_to:
+        return "total"
+    return "forecast" if scores.state.spec.quantile_column else "row"
+
+
+def _inner_keys(scores: Scores, without: str | None = None) -> list[tuple[str, ...]]:
+    """Those that bound an average's groups, and those that bound totals."""
+    shown = scores.plan.grouping.names
+    both = ((*own, *shown) if own else () for own in (scores.view.average, scores.view.sum_to))
+    return [tuple(name for name in dict.fromkeys(keys) if name != without) for keys in both]
+
+
+def _can_be_split_by(scores: Scores, key: str) -> bool:
+    """Only a key that bounds them already leaves totals and an average's groups whole."""
+    return all(key in keys for keys in _inner_keys(scores) if keys)
 
 
 def has_intervals(own: Scores, asked: Scores) -> bool:
@@ -55,26 +87,33 @@ def has_intervals(own: Scores, asked: Scores) -> bool:
 
 
 def segment_keys(scores: Scores) -> tuple[str, ...]:
-    return scores.plan.grouping.by or scores.state.spec.by
+    return scores.plan.grouping.by or tuple(key for key in scores.state.spec.by if _can_be_split_by(scores, key))
 
 
 def buckets_in(scores: Scores) -> pl.Series:
     """The distinct starts of the state's buckets in view."""
-    time = scores.state.spec.time
-    keys = scores.selection.included.keys.get_column(time) if time else pl.Series()
-    return as_times(keys).drop_nulls().unique().sort()
+    state = scores.state
+    if not state.spec.time:
+        return as_times(pl.Series())
+    rows = Period.of(state, scores.view).rows_of(state.table.only([]), state.spec.time)
+    return as_times(rows.keys.get_column(state.spec.time)).drop_nulls().unique().sort()
 
 
 def finest_bucket(scores: Scores) -> Span | None:
     """The size of the view's buckets, or else the state's. None unless there are several."""
-    every = scores.plan.grouping.every or scores.state.spec.every
-    return every if every and bucket_starts(buckets_in(scores), every).n_unique() > 1 else None
+    time, every = scores.state.spec.time, scores.plan.grouping.grain
+    # With time as its only key, an average or a total would have none left.
+    if not (time and every and _can_be_split_by(scores, time)) or (time,) in _inner_keys(scores):
+        return None
+    return every if bucket_starts(buckets_in(scores), every).n_unique() > 1 else None
 
 
 def bucket_for(scores: Scores, most: int) -> Span | None:
-    """The finest size of bucket that gives about this many points at most."""
+    """The finest size of bucket that gives this many points at most. Averages and totals have only their own size."""
     if not (finest := finest_bucket(scores)):
         return None
+    if has_second_stage(scores):
+        return finest if bucket_starts(buckets_in(scores), finest).n_unique() <= _MOST_UNJOINED else None
     spans = (Span.parse(text, "every") for text in _COARSER)
     sizes = [finest, *(span for span in spans if span.seconds > finest.seconds and finest.nests_in(span))]
     starts = buckets_in(scores)

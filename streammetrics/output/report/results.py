@@ -13,12 +13,19 @@ from streammetrics.metrics.definition import Metric
 from streammetrics.output.report.cells import UNSURE, Cell, Detail, Figures
 from streammetrics.output.report.lineup import Lineup, baseline_values
 from streammetrics.output.report.listing import Listing, Row
+from streammetrics.views.plan import Role
 from streammetrics.views.scores import Scores
 from streammetrics.views.wording import key_value, label
 
 MOST_RESULTS = 5000
 _MARKS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 _NAMED = 3
+
+
+def telling_counts(scores: Scores) -> list[str]:
+    """n, then the other counts that are not all zero."""
+    counts = (column.name for column in scores.plan.columns.values() if column.role == Role.COUNT)
+    return [name for name in counts if name == "n" or scores.frame[name].sum()]
 
 
 @dataclass
@@ -40,7 +47,7 @@ class Results:
         labels = list(scores.plan.grouping.names)
         names_models = len(self.lineup.names) > 1 and bool((rows % len(self.lineup.names) != self.lineup.first).any())
         labels += ["model"] if names_models else []
-        counts = ["n", *(["n_missing_pred"] if scores.frame["n_missing_pred"].sum() else [])]
+        counts = telling_counts(scores)
         baselines = baseline_values(scores, lead)
         names = [each.name for each in self.metrics]
         if baselines is not None:
@@ -94,6 +101,8 @@ class Results:
             return None
         numbers = np.zeros(self.scores.frame.height, dtype=np.int64)
         for gap in self.scores.estimator.estimate(metric.calculation).gaps:
+            if gap.skipped:  # an average that leaves groups out has a value, and a note
+                continue
             footnote = f"Undefined because {gap.case.cause}{self._which(np.flatnonzero(gap.results))}."
             if footnote not in footnotes:
                 footnotes.append(footnote)

@@ -13,8 +13,10 @@ from streammetrics.output.document import Document
 from streammetrics.output.report.breakdowns import Breakdown
 from streammetrics.output.report.cells import BAD, GOOD, UNSURE, Detail, Figures
 from streammetrics.output.report.lineup import Lineup, badness, baseline_values, meaning, values_of
+from streammetrics.output.report.regrouping import unit_of
 from streammetrics.statistics import terms
 from streammetrics.views.notes import lacking_baseline
+from streammetrics.views.rivals import share_their_rows
 from streammetrics.views.verdict import BETTER, WORSE
 
 _MANY_MISSING = 0.05
@@ -74,15 +76,16 @@ def _against_reference(lineup: Lineup) -> Iterator[Banner]:
 
 def _cautions(lineup: Lineup) -> Iterator[Banner]:
     rows, missing = (lineup.overall.frame[name].to_numpy() for name in ("n", "n_missing_pred"))
+    unit = unit_of(lineup.overall)
     if not rows.any():
         yield Banner(BAD, "Nothing to show", "No row was scored, so there is nothing to draw.")
     elif rows.max() < FEW_ROWS:
-        text = f"Every figure here rests on {counted(rows.max(), 'row')}, and could be far off by chance."
+        text = f"Every figure here rests on {counted(rows.max(), unit)}, and could be far off by chance."
         yield Banner(UNSURE, "Too few rows", text)
     lacking = np.nan_to_num(missing / (rows + missing))
     if lacking[worst := lacking.argmax()] >= _MANY_MISSING:
         text = (
-            f"{lineup.names[worst]} has no prediction for {counted(missing[worst], 'row')} with a truth "
+            f"{lineup.names[worst]} has no prediction for {counted(missing[worst], unit)} with a truth "
             f"({share(lacking[worst])}). Its figures say nothing of those."
         )
         yield Banner(UNSURE, "Rows left out", text)
@@ -93,7 +96,7 @@ def _ranking(lineup: Lineup) -> Iterator[Banner]:
     if len(names) < 2 or len({model.truth for model in overall.plan.models}) > 1 or not overall.frame["n"].sum():
         return
     if not lineup.ranked:
-        if overall.frame["n_missing_pred"].sum():
+        if not share_their_rows(overall.selection.included, overall.plan.models):
             yield Banner(UNSURE, "Not ranked", "The models were scored on different rows, so none can be called best.")
         return
     lead, (first, second) = lineup.lead, lineup.order[:2]
@@ -142,9 +145,9 @@ def worst_card(breakdown: Breakdown, link: str) -> Card | None:
     lineup, worst = breakdown.lineup, int(breakdown.worst_first[0])
     lead, figures = lineup.lead, Figures(breakdown.scores, lineup.lead)
     overall = figures.spell(values_of(lineup.overall, lead)[lineup.first])
-    details = [Detail(f"{lead.name} {figures.spell(breakdown.values[worst])}, against {overall} over all rows")]
+    details = [Detail(f"{lead.name} {figures.spell(breakdown.values[worst])}, against {overall} overall")]
     if breakdown.counts[worst] < FEW_ROWS:
-        details.append(Detail(f"on only {counted(breakdown.counts[worst], 'row')}", UNSURE))
+        details.append(Detail(f"on only {counted(breakdown.counts[worst], unit_of(lineup.overall))}", UNSURE))
         if (other := breakdown.worst_of_enough_rows()) is not None:
             value = figures.spell(breakdown.values[other])
             details.append(Detail(f"With {FEW_ROWS} rows or more: {_name(breakdown, other)}, at {value}"))

@@ -8,7 +8,7 @@ from streammetrics.output.document import Document
 from streammetrics.output.report.cells import Cell, Detail, Figures
 from streammetrics.output.report.lineup import Lineup, badness, baseline_values, meaning, values_of
 from streammetrics.output.report.listing import Listing, Row, bar
-from streammetrics.output.report.results import MOST_RESULTS, Results
+from streammetrics.output.report.results import MOST_RESULTS, Results, telling_counts
 from streammetrics.output.report.summary import of_verdict
 from streammetrics.views.wording import key_value, number
 
@@ -38,7 +38,7 @@ def leaderboard(document: Document, lineup: Lineup) -> Listing:
         rows.append(Row([name, Cell(f"{overall.frame['n'][place]:,}"), *cells], bar(values[place] / (longest or 1))))
     if in_line:
         cells = [Cell("" if its is None else own.spell(its[0])) for own, its in zip(columns, baselines, strict=True)]
-        name = Cell(overall.state.spec.baseline[0], (Detail("the baseline"),))
+        name = Cell(overall.plan.models[0].baseline or "", (Detail("the baseline"),))
         row = Row([name, rows[0].cells[1], *cells], bar(baseline / (longest or 1), "grey"), "baseline")
         *losses, its_loss = badness(lead, sizes)
         rows.insert(sum(loss < its_loss for loss in losses), row)
@@ -80,8 +80,8 @@ def all_metrics(lineup: Lineup) -> Listing:
 
     header = ["metric", *(lineup.names[place] for place in lineup.order)]
     if lineup.has_one_baseline:
-        header.append(f"{overall.state.spec.baseline[0]} (baseline)")
-    counts = [name for name in ("n", "n_missing_true", "n_missing_pred") if name == "n" or overall.frame[name].sum()]
+        header.append(f"{overall.plan.models[0].baseline} (baseline)")
+    counts = telling_counts(overall)
     lines = [[Cell(name), *(Cell(f"{overall.frame[name][place]:,}") for place in lineup.order)] for name in counts]
     for each in overall.plan.metrics:
         figures, baselines = Figures(overall, each), baseline_values(overall, each)

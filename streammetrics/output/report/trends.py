@@ -9,15 +9,23 @@ import polars as pl
 from streammetrics.errors import counted
 from streammetrics.explain.finding import period_name
 from streammetrics.explain.periods import in_time_order, rises
-from streammetrics.explain.profile import FEW_ROWS, Profile
+from streammetrics.explain.profile import FEW_ROWS
 from streammetrics.explain.segments import can_be_judged
 from streammetrics.metrics.definition import Metric
 from streammetrics.output.report.breakdowns import Breakdown, Trends, points_for
 from streammetrics.output.report.cells import Figures
 from streammetrics.output.report.drawing import COLOURS, GREY, Figure, Key
 from streammetrics.output.report.lines import Line, over_time
-from streammetrics.output.report.lineup import Lineup, badness, baseline_values, values_of
-from streammetrics.output.report.regrouping import Timeline, bucket_for, finest_bucket, has_intervals, regrouped
+from streammetrics.output.report.lineup import Lineup, aim_of, badness, baseline_values, values_of
+from streammetrics.output.report.regrouping import (
+    Timeline,
+    bucket_for,
+    finest_bucket,
+    has_intervals,
+    has_second_stage,
+    regrouped,
+    unit_of,
+)
 from streammetrics.statistics.table import group
 from streammetrics.views.grouping import Grouping
 from streammetrics.views.plan import Role
@@ -30,15 +38,15 @@ _SEGMENTS = 6
 def of_all_rows(scores: Scores, lineup: Lineup, metrics: list[Metric]) -> list[Figure]:
     """A figure for each metric, with a line for each of the first models."""
     window = scores.view.window
-    every = finest_bucket(scores) if window else bucket_for(scores, _MOST_POINTS)
+    every = finest_bucket(scores) if window or has_second_stage(scores) else bucket_for(scores, _MOST_POINTS)
     if not every:
         return []
     own = regrouped(scores, (), every, window=window, metrics=tuple(each.name for each in metrics), reference=None)
     caption = (
         f"Each point covers {f'the {window} up to the end of ' if window else ''}one {own.plan.grouping.words[-1]}."
     )
-    # Windows overlap, so they cannot be added up into fewer.
-    step = math.ceil(own.frame.height / len(lineup.names) / _MOST_POINTS) if window else 1
+    # Windows, averages and totals cannot be joined into fewer.
+    step = math.ceil(own.frame[own.plan.grouping.names[0]].drop_nulls().n_unique() / _MOST_POINTS)
     if step > 1:
         caption += f" One in {step:,} is drawn."
     figures = (_of_metric(own, lineup, each, has_intervals(own, scores), step, caption) for each in metrics)
@@ -64,9 +72,11 @@ def _of_metric(own: Scores, lineup: Lineup, metric: Metric, intervals: bool, ste
         key = Key(f"{own.plan.models[0].baseline} (baseline)", GREY, dashed=True)
         lines.append(Line(key, *timeline.line(first_rows, baselines)))
     lines = [_thinned(line, step) for line in lines]
-    legend, level, ringed = [line.key for line in lines], np.nan, None
+    legend, ringed = [line.key for line in lines], None
     reference = lineup.overall.plan.column(metric, Role.REFERENCE)
-    if reference and len(places) == 1 and np.isfinite(level := lineup.overall.frame[reference.name].to_numpy()[0]):
+    if np.isfinite(level := aim_of(metric)):
+        caption += " The level line is the stated share."
+    elif reference and len(places) == 1 and np.isfinite(level := lineup.overall.frame[reference.name].to_numpy()[0]):
         caption += " The level line is the reference."
     if metric.name == lineup.lead.name and not np.isnan(losses := badness(metric, lines[0].values)).all():
         worst = np.nanargmax(losses)
@@ -82,12 +92,12 @@ def _thinned(line: Line, step: int) -> Line:
     return Line(line.key, *(column[kept] for column in line[1:] if isinstance(column, np.ndarray)))
 
 
-def of_segments(scores: Scores, breakdowns: list[Breakdown], profile: Profile) -> list[Figure]:
+def of_segments(scores: Scores, breakdowns: list[Breakdown]) -> list[Figure]:
     """Those whose error rose come first, then those that stand out, then the worst. Coarser keys come before finer."""
     breakdowns = [each for each in breakdowns if len(each.rows) > 1]
-    if not (breakdowns and finest_bucket(scores)):
+    if not (breakdowns and bucket_for(scores, _MOST_SEGMENT_POINTS)):
         return []
-    risen = {(own, place): since for own in breakdowns for place, since in _risen(scores, own, profile).items()}
+    risen = {(own, place): since for own in breakdowns for place, since in _risen(scores, own).items()}
     chosen = list(risen)[: _SEGMENTS // 2]
     for lists in zip(*map(_candidates, breakdowns), strict=True):
         chosen += filter(None, itertools.chain(*itertools.zip_longest(*lists)))
@@ -104,10 +114,9 @@ def of_segments(scores: Scores, breakdowns: list[Breakdown], profile: Profile) -
         line = Line(Key("", COLOURS[0]), *trends[own].line(own.rows[place]))
         if np.isnan(line.values).all():
             continue
+        size = counted(own.counts[place], unit_of(scores))
         total = Figures(own.scores, lead).spell(own.values[place])
-        caption = (
-            f"{lead.name} {total} on {counted(own.counts[place], 'row')}, drawn by {pooled.plan.grouping.words[-1]}."
-        )
+        caption = f"{lead.name} {total} on {size}, drawn by {pooled.plan.grouping.words[-1]}."
         if (own, place) in risen:
             caption += f" Its error has been up since {risen[own, place]}."
         title = ", ".join(f"{name}={text}" for name, text in own.keys(place).items())
@@ -122,12 +131,12 @@ def _candidates(breakdown: Breakdown) -> list[list[tuple[Breakdown, int]]]:
     return [[(breakdown, place) for place in worst[among[worst]][:_SEGMENTS].tolist()] for among in tiers]
 
 
-def _risen(scores: Scores, breakdown: Breakdown, profile: Profile) -> dict[int, str]:
+def _risen(scores: Scores, breakdown: Breakdown) -> dict[int, str]:
     """The places of the segments whose error rose most steeply, and since when."""
     by, every = breakdown.scores.plan.grouping.by, finest_bucket(scores)
-    if not (every and can_be_judged(scores)):
+    if not (every and breakdown.profile and can_be_judged(scores)):
         return {}
-    found = rises(in_time_order(scores, Grouping(by, scores.state.spec.time, every)), profile)[:_SEGMENTS]
+    found = rises(in_time_order(scores, Grouping(by, scores.state.spec.time, every)), breakdown.profile)[:_SEGMENTS]
     if not found:
         return {}
     keys = breakdown.scores.selection.table.keys

@@ -304,3 +304,64 @@ def test_the_example_writes_only_its_report(here, capsys):
     runpy.run_path(str(Path(__file__).parents[3] / "examples" / "compare_models.py"))
     assert "candidate against production: better" in capsys.readouterr().out
     assert [path.name for path in here.iterdir()] == ["report.html"]
+
+
+def test_a_backtest_is_ranked_and_broken_down_by_its_averages(sales):
+    frame = sales([f"s{i}" for i in range(12)]).with_columns(cutoff=pl.col("ts").dt.day() // 10)
+    # Pooled, y_pred is the better model. It is far worse in one small store, which counts in full in an average.
+    small = frame.head(6).with_columns(store=pl.lit("kiosk"), y_pred=pl.col("y_true") + 500)
+    frame, models = pl.concat([frame, small]), ["y_pred", "old"]
+    options = {"average": ["store", "cutoff"], "metrics": "mae,win_rate@mae", "explain": True, "ci": 0.95}
+    page = sm.evaluate(frame, y_pred=models, **options).to_html()
+    groups = frame.group_by("store", "cutoff").agg((pl.col(name) - pl.col("y_true")).abs().mean() for name in models)
+    assert mae(frame) < mae(frame, "old")
+    assert [(row["model"], value(row["mae"])) for row in table(page, "leaderboard")] == [
+        (name, groups[name].mean()) for name in ("old", "y_pred")
+    ]
+    for row in table(page, "segments-1"):
+        assert groups.filter(store=row["store"])[row["model"]].mean() == value(row["mae"])
+    assert "Averaged over store, cutoff (37 groups)" in text_of(page)
+    assert "These figures pool single rows" in page
+
+
+@pytest.mark.parametrize("view", [{"by": "store", "sum_to": "ts"}, {"sum_to": "store"}, {"sum_to": ["store", "ts"]}])
+def test_totals_stay_the_same_totals_in_every_table(view, frame):
+    page = sm.evaluate(frame, time="ts", every="1w", explain=True, baseline="old", **view).to_html()
+    totals = frame.group_by("store", week=pl.col("ts").dt.truncate("1w").dt.date()).agg(pl.sum("y_true", "y_pred"))
+    assert {row["metric"]: row["y_pred"] for row in table(page, "totals")}["mae"] == f"{mae(totals):.4g}"
+    assert [value(row["mae"]) for row in table(page, "segments-1")] == sorted(
+        (mae(own) for own in totals.partition_by("store")), reverse=True
+    )
+    for row in table(page, "periods"):
+        assert mae(totals.filter(pl.col("week").cast(pl.String) == row["ts"])) == value(row["mae"])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"y_true": ["y_true", "old"], "y_pred": ["y_pred", "w"], "average": "y_pred", "by": "store"},
+        {"average": "ts", "by": "store", "ci": 0.95, "skip_undefined": True},
+        {"average": "ts"},
+        {"average": "store", "window": "7d", "ci": 0.9},
+        {"average": "store", "sum_to": "ts", "baseline": "old", "last": "14d", "reference": "previous"},
+        {"loss": {"under": "GREATEST(y_true - y_pred, 0)"}, "baseline": "old", "by": "store"},
+    ],
+    ids=lambda options: "-".join(options),
+)
+def test_the_headline_is_the_result_over_all_rows(options, frame):
+    result = sm.evaluate(frame, time="ts", explain=True, **options)
+    lead = next(iter(options.get("loss", ["mae"])))
+    headline = re.search(r'id="headlines".*?<b>(.*?)</b>.*?class="value">(.*?)<', result.to_html(), re.S)
+    assert (headline[1], value(headline[2])) == (lead, result._scores.overall().frame[lead].item())
+
+
+def test_forecasts_get_their_calibration_and_coverage_over_time(frame):
+    frame = frame.with_columns(y_pred_sd=4.0, old_sd=5.0)
+    page = sm.evaluate(frame, y_pred=["old", "y_pred"], sd="{model}_sd", time="ts", explain=True).to_html()
+    assert {"Calibration of the quantiles", "coverage@80% over time", "coverage@95% over time"} <= set(charts(page))
+    eighty = table(page, "forecasts-2")[0]
+    for name in ("y_pred", "old"):
+        inside = (frame[name] - frame["y_true"]).abs() <= 1.2815515655 * frame[f"{name}_sd"]
+        assert (eighty["interval"], eighty[name]) == ("80%", f"{inside.mean():.2%}")
+    assert list(table(page, "leaderboard")[0])[-4:] == ["mae", "crps", "coverage@80%", "rmse"]
+    assert "Intervals are too narrow" in page
