@@ -65,6 +65,13 @@ class Result:
         """Whether each model beats the baseline. Empty without `baseline`."""
         return [verdict.sentence for verdict in self._document.verdicts]
 
+    @property
+    def slices(self) -> pl.DataFrame:
+        """A row for each slice and model, with the largest `excess` of error first."""
+        if not self._document.slices:
+            raise OptionError("There are no slices. Name their columns with `slices`, or pass slices='*'.")
+        return self._document.slices.frame.clone()
+
     def check(self, *checks: str | Sequence[str], input_tz: str | None = None) -> Outcomes:
         """Test every row against checks such as "rmse<5". The answer is true if all pass.
 
@@ -95,6 +102,12 @@ class Result:
         from streammetrics.output.report import as_html
 
         return as_html(self._document)
+
+    def plot(self, metric: str | None = None) -> Any:
+        """An Altair chart of one metric, by default the first. Needs the `report` extra."""
+        from streammetrics.output.report.plot import plot
+
+        return plot(self._scores, metric)
 
     def __repr__(self) -> str:
         notes = [wrap(f"Note: {note}", indent="  ") for note in self._document.notes]

@@ -69,7 +69,15 @@ class Arrays:
 
     def ordinary_rows(self, spec: Spec, layout: Layout, skip_missing: bool) -> list[ModelRows] | None:
         """None if the arrays need a full scan: for threads, for options, or to locate a wrong value."""
-        if self.rows > BATCH_ROWS or spec.keys or spec.derive or spec.explain or spec.is_probabilistic or layout.inputs:
+        if (
+            self.rows > BATCH_ROWS
+            or spec.keys
+            or spec.derive
+            or spec.explain
+            or spec.slices
+            or spec.is_probabilistic
+            or layout.inputs
+        ):
             return None
         weights, found = self._weights[0] if self._weights else NO_FLOATS, []
         for y, p in zip(self._truths * (len(self._predictions) // len(self._truths)), self._predictions, strict=True):

@@ -31,7 +31,9 @@ def _scan_elsewhere(spec: Spec, reading: Reading, source: Source) -> Scan:
     from streammetrics.execution import executors, on_dask, on_spark
     from streammetrics.execution.jobs import Job
     from streammetrics.execution.outcomes import Total
+    from streammetrics.execution.scan import for_source
 
+    spec = for_source(spec, reading, source)
     job, executor, engine = Job.of(spec, reading), reading.executor, _engine_of(source.tables)
     with progress_bar(reading.progress) as advance:
         total = Total(spec, advance)

@@ -44,8 +44,17 @@ def preparation_for(spec: Spec, reading: Reading) -> Preparation:
     return Preparation(spec, reading, layout_for(spec).inputs)
 
 
+def for_source(spec: Spec, reading: Reading, source: Source) -> Spec:
+    if not spec.slices:
+        return spec
+    from streammetrics.execution.features import with_slices_named
+
+    return with_slices_named(spec, reading, source)
+
+
 def scan(spec: Spec, reading: Reading, source: Source, make_join: Callable[..., Join] = Join) -> Scan:
-    preparation, result = preparation_for(spec, reading), Scan(no_rows(spec))
+    result, spec = Scan(no_rows(spec)), for_source(spec, reading, source)
+    preparation = preparation_for(spec, reading)
     threads = thread_count(reading.threads)
     preparation.request = replace(preparation.request, omissions=result.omissions)
     history = _history(spec, reading, result) if preparation.is_scaled else None
@@ -77,7 +86,7 @@ def scan(spec: Spec, reading: Reading, source: Source, make_join: Callable[..., 
         for_each(scorer.score, work, scorer.threads)
     if history:
         history.require_any_match()
-    result.tables = scorer.tables()
+    result.tables = scorer.tables() or result.tables
     return result
 
 

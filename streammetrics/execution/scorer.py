@@ -1,62 +1,131 @@
 """Batches into statistics, on several threads at once."""
 
 import threading
+from collections.abc import Sequence
 
 import polars as pl
 
 from streammetrics.errors import InputError
 from streammetrics.execution.inputs import Inputs
+from streammetrics.execution.shared_groups import Partition, SharedGroups
+from streammetrics.kernels.compiling import Ints2
+from streammetrics.keys.words import KeyCoder
 from streammetrics.metrics.plan import layout_for
 from streammetrics.options import Spec
-from streammetrics.resources.memory import WORKING_COPIES, memory_budget
 from streammetrics.resources.threads import ordered_map
 from streammetrics.sources.batch import Batch
-from streammetrics.sources.rows import Preparation, Rows
-from streammetrics.state.total import SMALL, RunningTotal, Zone
-from streammetrics.statistics.table import Tables
-from streammetrics.statistics.tally import Tally
+from streammetrics.sources.rows import Preparation, Rows, label_column
+from streammetrics.state.total import SMALL, Zone, check_budget, combined
+from streammetrics.statistics.collectors import ModelRows
+from streammetrics.statistics.layout import Layout
+from streammetrics.statistics.slices import SliceNumbers
+from streammetrics.statistics.table import ALL_ROWS, GROUPS, SLICES, Table, Tables
+from streammetrics.statistics.tally import OverallTally, Tally
+
+# A thread keeps its groups to itself up to this size, beyond which they are out of its cache anyway.
+_MOST_PRIVATE_BYTES = 24 << 20
+
+Kinds = tuple[pl.DataType, ...]
+
+
+class _ThreadTallies:
+    """What one thread fills on its own. Its groups are apart for each way in which batches type their keys."""
+
+    def __init__(self, layout: Layout, spec: Spec) -> None:
+        models = len(spec.models)
+        self.groups: dict[Kinds, tuple[KeyCoder, Partition]] = {}
+        self.whole = Tally(layout, models, keyed=False)  # the result without keys; with them, only a pass for slices
+        self.overall = OverallTally(layout, models) if spec.explain else None
+        self.slices = (
+            (SliceNumbers(spec.slices), Tally(layout, models, keyed=True, timed=False)) if spec.slices else None
+        )
 
 
 class Scorer:
-    """Each thread fills a tally of its own, and starts another when the types of the keys change."""
-
     def __init__(self, spec: Spec, preparation: Preparation, inputs: Inputs, threads: int) -> None:
         self.threads = threads
-        self._spec, self._preparation, self._layout = spec, preparation, layout_for(spec)
-        self._inputs = inputs
-        self._tallies: dict[int, tuple[list[pl.DataType], Tally]] = {}
-        self._lock = threading.Lock()
-        self._total, self._zone = RunningTotal(spec), Zone(spec)
+        self._spec, self._preparation, self._inputs, self._layout = spec, preparation, inputs, layout_for(spec)
+        self._private: dict[int, _ThreadTallies] = {}
+        self._shared: dict[Kinds, SharedGroups] = {}
+        self._lock, self._zone = threading.Lock(), Zone(spec)
 
     def score(self, batch: Batch) -> None:
         rows = self._preparation.prepare(batch)
         if rows is None:
             return
-        models = self._inputs.by_model(rows)
-        thread, kinds = threading.get_ident(), [key.dtype for key in rows.keys]
-        if thread not in self._tallies or self._tallies[thread][0] != kinds:
-            self._retire(thread)
-            self._check_zone(rows)
-            self._tallies[thread] = kinds, Tally(self._layout, len(self._spec.models), len(kinds))
-        tally = self._tallies[thread][1]
-        if not tally.add(rows.keys, models):
+        models, thread = self._inputs.by_model(rows), threading.get_ident()
+        own = self._private.get(thread) or self._private.setdefault(thread, _ThreadTallies(self._layout, self._spec))
+        slices = self._slices(own, rows)
+        if not (self._add_by_key(own, rows, models, slices) if rows.keys else own.whole.add(models, slices=slices)):
             raise self._inputs.wrong_value(rows, models)
-        if tally.nbytes > SMALL and WORKING_COPIES * self.threads * tally.nbytes > memory_budget():
-            del tally
-            self._retire(thread)
+        if own.overall:
+            own.overall.add(models)
 
-    def tables(self) -> Tables:
-        tallies = [self._tallies.popitem()[1][1] for _ in range(len(self._tallies))]
-        finished = list(ordered_map(Tally.tables, tallies, self.threads))
-        del tallies
-        self._total.add(*finished)
-        return self._total.loose_tables()
+    def tables(self) -> Tables | None:
+        """None if there were no rows."""
+        private, self._private = list(self._private.values()), {}
+        keyed = [pair for own in private for pair in own.groups.values()]
+        keyed += [(shared.coder, own) for shared in self._shared.values() for own in shared.partitions]
+        self._shared.clear()
+        if not private:
+            return None
+        by_key = (
+            ordered_map(lambda pair: pair[1].table(pair[0]), keyed, self.threads)
+            if len(keyed) > 1
+            else (own.table(coder) for coder, own in keyed)
+        )
+        parts: dict[str, list[Table]] = {
+            GROUPS: list(by_key) if keyed else [own.whole.table() for own in private],
+            ALL_ROWS: [own.overall.table() for own in private if own.overall],
+            SLICES: [own.slices[1].table(own.slices[0].keys()) for own in private if own.slices],
+        }
+        del private, keyed
+        # A lone table's keys are left for whoever combines it next to spell alike.
+        return {
+            name: own[0] if len(own) == 1 and name != SLICES else combined(name, own)
+            for name, own in parts.items()
+            if own
+        }
 
-    def _retire(self, thread: int) -> None:
-        if thread in self._tallies:
-            tables = self._tallies.pop(thread)[1].tables()
-            with self._lock:
-                self._total.add(tables)
+    def _slices(self, own: _ThreadTallies, rows: Rows) -> tuple[Tally, Ints2] | None:
+        if not own.slices:
+            return None
+        from streammetrics.execution.features import cells_of
+
+        numbering, tally = own.slices
+        columns = [
+            cells_of(rows.batch, label_column(name) if name in self._preparation.labelled else name)
+            for name in self._spec.slices
+        ]
+        numbers = numbering.number(columns, rows.batch.frame.height)
+        tally.grow(numbering.size, rows.batch.frame.height)
+        return tally, numbers
+
+    def _add_by_key(
+        self, own: _ThreadTallies, rows: Rows, models: Sequence[ModelRows], slices: tuple[Tally, Ints2] | None
+    ) -> bool:
+        kinds = tuple(key.dtype for key in rows.keys)
+        if kinds not in own.groups:
+            self._check_zone(rows)
+            own.groups[kinds] = KeyCoder(rows.keys), Partition(self._layout, len(models), len(kinds))
+        coder, private = own.groups[kinds]
+        if shared := self._shared.get(kinds):
+            added = shared.add(shared.coder.words(rows.keys), models) and (
+                not slices or own.whole.add(models, slices=slices)
+            )
+        else:
+            added = private.tally.add(models, private.number(coder.words(rows.keys)), slices)
+            if self.threads > 1 and private.nbytes > _MOST_PRIVATE_BYTES:
+                self._shared.setdefault(kinds, SharedGroups(self._layout, len(models), rows.keys, self.threads))
+        self._check_budget(rows)
+        return added
+
+    def _check_budget(self, rows: Rows) -> None:
+        keyed = [pair for own in list(self._private.values()) for pair in list(own.groups.values())]
+        nbytes = sum(coder.nbytes + own.nbytes for coder, own in keyed)
+        nbytes += sum(shared.nbytes for shared in list(self._shared.values()))
+        if nbytes > SMALL:
+            check_budget(nbytes, pl.DataFrame(rows.keys), filling=True)
 
     def _check_zone(self, rows: Rows) -> None:
         if self._spec.time:

@@ -101,6 +101,9 @@ def layout_for(spec: Spec) -> Layout:
             needs += [shared(terms.absolute_truth), *map(side, forecast_terms.OF_EACH_LEVEL)]
     if spec.quantiles or spec.level:
         needs.append(forecast_terms.crossed_rows)
+    if spec.slices:  # to tell a slice's error from chance
+        needs += [terms.squared_error, *metric("mae").calculation.needs(interval=spec.weight is not None)]
+        needs += metric("mae_diff").calculation.needs(interval=True) if spec.baseline else []
     if spec.average_weight:
         needs += metric(f"mean@{spec.average_weight}").calculation.needs()
     if spec.time:

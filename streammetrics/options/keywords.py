@@ -18,6 +18,7 @@ class _SpecOptions(TypedDict, total=False):
     metrics: Names | None
     ci: float | None
     explain: bool
+    slices: Names | None
     loss: Mapping[str, str] | None
     series: Names | None
     history_time: str | None

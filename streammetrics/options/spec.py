@@ -14,11 +14,12 @@ from streammetrics.options.spans import Span
 COLUMNS, KEYS, METRICS = Group.COLUMNS, Group.KEYS, Group.METRICS
 BACKTESTS, FORECASTS = Group.BACKTESTS, Group.FORECASTS
 
+EVERY_COLUMN = "*"  # in `slices`
 _MODEL = "{model}"
 _FORMS = ("quantiles", "level", "quantile_column", "sd", "samples")
 
 # These say which statistics are kept, and not what they are statistics of. States merge whatever they are.
-CHOICE_OF_STATISTICS = ("metrics", "ci", "explain", "average_weight")
+CHOICE_OF_STATISTICS = ("metrics", "ci", "explain", "slices", "average_weight")
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,9 @@ class Spec(Options):
     )
     ci: float | None = option(forms.level, METRICS, "LEVEL", "Add confidence intervals, such as 0.95.")
     explain: bool = option(forms.switch, METRICS, "", "Say what the numbers mean for this data.", False)
+    slices: tuple[str, ...] = option(
+        forms.names, METRICS, "COLUMN", "Look for high error along this column; '*' for all others.", (), repeated=True
+    )
     loss: tuple[tuple[str, str], ...] = option(
         forms.assignments,
         METRICS,
@@ -156,6 +160,8 @@ class Spec(Options):
         ]
 
     def _check_forecasts(self) -> None:
+        if self.slices and self.quantile_column:
+            raise OptionError("`slices` score whole forecasts, and with `quantile_column` a row is only part of one.")
         if len(given := [f"`{form}`" for form in _FORMS if getattr(self, form)]) > 1:
             raise OptionError(f"{' and '.join(given)} are different forms of forecast. Give one.")
         if len(set(self.y_pred)) > 1 and (fixed := [column for column in self._patterns() if _MODEL not in column]):

@@ -24,6 +24,8 @@ def as_json(document: Document) -> str:
     }
     if document.scores.state.spec.explain:
         sections["findings"] = [dataclasses.asdict(finding) for finding in document.findings]
+    if document.slices:
+        sections["slices"] = json.loads(document.slices.frame.write_json())
     if document.verdicts:
         sections["verdicts"] = [verdict.sentence for verdict in document.verdicts]
     rows = _with_iso_times(document.frame).write_json()

@@ -18,6 +18,7 @@ from streammetrics.views.verdict import Verdict, verdicts
 
 if TYPE_CHECKING:
     from streammetrics.explain import Finding
+    from streammetrics.views.slices import Slices
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Document:
 
     @functools.cached_property
     def notes(self) -> list[str]:
-        return [self.respell(note) for note in self.scores.notes]
+        return [self.respell(note) for note in (*self.scores.notes, *(self.slices.notes if self.slices else ()))]
 
     @functools.cached_property
     def findings(self) -> list[Finding]:
@@ -47,7 +48,15 @@ class Document:
             return []
         from streammetrics.explain import findings
 
-        return [replace(finding, message=self.respell(finding.message)) for finding in findings(self.scores.pooled())]
+        return [replace(finding, message=self.respell(finding.message)) for finding in findings(self.scores)]
+
+    @functools.cached_property
+    def slices(self) -> Slices | None:
+        if not self.scores.state.spec.slices:
+            return None
+        from streammetrics.views.slices import slices_of
+
+        return slices_of(self.scores.pooled())
 
     @functools.cached_property
     def standings(self) -> list[Standing]:

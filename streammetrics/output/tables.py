@@ -128,6 +128,7 @@ def _closing(document: Document, most_rows: int | None) -> list[str]:
     if any(map(document.scores.is_approximate, document.scores.plan.metrics)):
         sentences.append("Values marked ~ are approximate, to within 0.5% before rounding.")
     sentences += [f"Alarm: {each.message}" if each.alarm else each.message for each in document.findings]
+    sentences += document.slices.sentences if document.slices else []
     sentences += standings.in_words(document.standings)
     return sentences + [verdict.sentence for verdict in document.verdicts]
 

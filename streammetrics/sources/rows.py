@@ -15,6 +15,7 @@ from streammetrics.keys.buckets import localize, zone_of
 from streammetrics.keys.values import frame_of
 from streammetrics.options import Reading, Spec
 from streammetrics.options.models import Input, Model, Role
+from streammetrics.options.spec import EVERY_COLUMN
 from streammetrics.sources.batch import Batch
 from streammetrics.sources.keys import key_column
 from streammetrics.sources.numbers import floats
@@ -70,6 +71,7 @@ class Preparation:
         numbers += filter(None, [spec.weight, spec.quantile_column])
         others = [*lists, *(str(each.detail) for each in inputs if each.role == Role.COLUMN)]
         others += [name for loss in self.losses.values() for name in loss.columns if name not in PAIR]
+        features = [name for name in spec.slices if name != EVERY_COLUMN and name not in self.labelled]
         optional = {name for each in forecasts for name in each.optional}
         if self.is_scaled:
             placing = spec.cutoff or spec.history_time or spec.time or ""
@@ -83,18 +85,19 @@ class Preparation:
             *numbers,
             *others,
             *keys,
+            *features,
             spec.time,
             *(name for sql in self._derive.values() for name in sql.columns),
         }
         made = {*self._derive, *map(label_column, self.labelled), FILE_KEY}
-        read = [name for name in (*numbers, *others, *keys, *spec.keys) if name not in made]
+        read = [name for name in (*numbers, *others, *keys, *features, *spec.keys) if name not in made]
         only_latest_times = not (
-            keys or self._steps() or reading.joins or spec.explain or spec.time in (*numbers, *others)
+            keys or features or self._steps() or reading.joins or spec.explain or spec.time in (*numbers, *others)
         )
         self.request = Request(
             columns=tuple(dict.fromkeys([*read, *in_sql])),
             numbers=frozenset(numbers) - made - set(spec.keys),
-            keys=frozenset(keys) - {*in_sql, *numbers, *others},
+            keys=frozenset([*keys, *features]) - {*in_sql, *numbers, *others},
             times=frozenset([spec.time] if spec.time else []) - made,
             optional=frozenset(optional) - {*spec.keys, *in_sql},
             where=self._where if self._filters_first else None,

@@ -16,6 +16,7 @@ from streammetrics.state.parts import ANONYMOUS, Part, Parts
 from streammetrics.state.state import Provenance, State
 from streammetrics.state.total import RunningTotal
 from streammetrics.statistics.collectors import ModelRows
+from streammetrics.statistics.table import GROUPS
 from streammetrics.statistics.tally import Tally
 
 _UNFILTERED = Provenance(filters=(None,))
@@ -84,12 +85,12 @@ class Ledger:
         if not len(models[0].y):
             return
         if len(models) > 1 or self.layout.collected:  # several steps, between which Ctrl-C could come
-            tally = Tally(self.layout, len(models), 0)
-            tally.add((), models)
-            self._total.add(tally.tables())
+            tally = Tally(self.layout, len(models), keyed=False)
+            tally.add(models)
+            self._total.add({GROUPS: tally.table()})
         else:
-            self._tally = self._tally or Tally(self.layout, 1, 0)
-            self._tally.add((), models)
+            self._tally = self._tally or Tally(self.layout, 1, keyed=False)
+            self._tally.add(models)
         self._count_anonymous_rows()
         if None not in self._provenance.filters:
             self._provenance += _UNFILTERED
@@ -114,7 +115,7 @@ class Ledger:
 
     def _close_tally(self) -> None:
         if self._tally:
-            self._total.add(self._tally.tables())
+            self._total.add({GROUPS: self._tally.table()})
             self._tally = None
 
 
@@ -128,4 +129,4 @@ def _for_both(one: Spec, other: Spec) -> Spec:
     if one.metrics != other.metrics:
         metrics = tuple(dict.fromkeys(name for spec in (one, other) for name in metrics_shown(spec)))
     either = {name: getattr(one, name) or getattr(other, name) for name in CHOICE_OF_STATISTICS}
-    return replace(one, **{**either, "metrics": metrics})
+    return replace(one, **{**either, "metrics": metrics, "slices": tuple(dict.fromkeys(one.slices + other.slices))})

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from streammetrics.metrics.plan import layout_for
 from streammetrics.options import Spec
 from streammetrics.state.parts import Part
-from streammetrics.statistics.table import GROUPS, Table, Tables
-from streammetrics.statistics.tally import empty_tables
+from streammetrics.statistics import slices
+from streammetrics.statistics.table import ALL_ROWS, GROUPS, SLICES, Table, Tables
+from streammetrics.statistics.tally import OverallTally, empty_table
 
 _MOST_LISTED = 20
 
@@ -50,4 +51,10 @@ class State:
 
 @functools.lru_cache(maxsize=64)
 def no_rows(spec: Spec) -> Tables:
-    return empty_tables(layout_for(spec), len(spec.models), spec.stored_keys)
+    layout, models = layout_for(spec), len(spec.models)
+    tables = {GROUPS: empty_table(layout, models, spec.stored_keys)}
+    if spec.explain:
+        tables[ALL_ROWS] = OverallTally(layout, models).table()
+    if spec.slices:
+        tables[SLICES] = empty_table(layout, models, list(slices.KEYS), timed=False)
+    return tables

@@ -13,10 +13,12 @@ from streammetrics.options import Spec
 from streammetrics.resources.memory import VARIABLE, WORKING_COPIES, memory_budget
 from streammetrics.state.state import no_rows
 from streammetrics.statistics.layout import COUNTS
-from streammetrics.statistics.table import GROUPS, Table, Tables, combine
+from streammetrics.statistics.slices import on_one_grid
+from streammetrics.statistics.table import GROUPS, SLICES, Table, Tables, combine
 
 SMALL = 1 << 22  # bytes that no budget needs to be asked about
 _MOST_WAITING = 256
+_FILLING_COPIES = 2
 
 
 class RunningTotal:
@@ -29,8 +31,7 @@ class RunningTotal:
 
     def __init__(self, spec: Spec) -> None:
         self.zone = Zone(spec)
-        self._empty = no_rows(spec)
-        self._restart(self._empty)
+        self._restart(no_rows(spec))
 
     def add(self, *parts: Tables) -> None:
         """If this raises, the total is what it was before."""
@@ -53,10 +54,6 @@ class RunningTotal:
         if self._waiting:
             self._restart(_combined([self._base, *self._waiting]))
         return self._base
-
-    def loose_tables(self) -> Tables:
-        """Like `tables`, but keys that are spelled in two ways may be left to whoever combines them next."""
-        return self._waiting[0] if len(self._waiting) == 1 and self._base is self._empty else self.tables()
 
     def copy(self) -> RunningTotal:
         return copy.copy(self)  # nothing that it holds is ever changed
@@ -93,22 +90,30 @@ def has_rows(table: Table) -> bool:
     return any(table.values(count.name).any() for count in COUNTS)
 
 
-def check_budget(nbytes: int, keys: pl.DataFrame) -> None:
-    if WORKING_COPIES * nbytes <= (budget := memory_budget()):
+def check_budget(nbytes: int, keys: pl.DataFrame, filling: bool = False) -> None:
+    """While a scan is `filling` its tallies, which count their own scratch space, the keys are only a batch's."""
+    if (_FILLING_COPIES if filling else WORKING_COPIES) * nbytes <= (budget := memory_budget()):
         return
     distinct, name = max(((key.n_unique(), key.name) for key in keys), default=(0, ""))
-    cause = f" Column {name!r} has {distinct:,} distinct values so far." if name else ""
+    cause = (
+        f" Column {name!r} has {distinct:,} distinct values {'in one batch' if filling else 'so far'}." if name else ""
+    )
     raise MemoryLimitError(
         f"The state would outgrow its memory budget of {budget / 2**20:,.0f} MB.{cause} "
         f"Group by fewer or coarser keys, or raise the budget with {VARIABLE} (such as 16GB)."
     )
 
 
+def combined(grouping: str, tables: Sequence[Table]) -> Table:
+    table = combine(tables)
+    return on_one_grid(table) if grouping == SLICES and table.height else table
+
+
 def _combined(parts: Sequence[Tables]) -> Tables:
     """A grouping that some of the rows were not kept by would mislead, and so is left out."""
     with_rows = [tables for tables in parts if has_rows(tables[GROUPS])] or parts[-1:]
     names = [name for name in with_rows[0] if all(name in tables for tables in with_rows)]
-    return {name: combine([tables[name] for tables in with_rows]) for name in names}
+    return {name: combined(name, [tables[name] for tables in with_rows]) for name in names}
 
 
 def _size(tables: Tables) -> int:

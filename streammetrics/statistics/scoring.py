@@ -3,6 +3,7 @@
 import functools
 import math
 import threading
+from typing import NamedTuple
 
 import numpy as np
 
@@ -45,6 +46,14 @@ from streammetrics.statistics.term import HARMLESS, NO_PREDICTION, NO_TRUTH, SCO
 _SHORTEST_RUN = 12  # equal keys that are worth reducing together
 
 ONE_GROUP = np.empty(0, dtype=np.int64)
+NO_SLICES = np.empty((0, 0), dtype=np.int64)
+
+
+class Target(NamedTuple):
+    """Where one model's rows are added up. Both have a row for each group."""
+
+    pending: OutFloats2
+    table: OutFloats2
 
 
 def score(
@@ -54,17 +63,16 @@ def score(
     w: Floats,
     inputs: Floats2,
     groups: Ints,
-    pending: OutFloats2,
-    table: OutFloats2,
+    target: Target,
+    slices: Ints2,
+    slices_target: Target,
 ) -> bool:
-    """Add one model's rows to `pending` and `table`, which have a row for each group.
+    """Add one model's rows to their groups, and to their slice of each column. The terms are worked out once.
 
-    Returns False if a row holds a wrong value; the table is then spoilt.
+    Returns False if a row holds a wrong value; the targets are then spoilt.
     """
-    block = _block(threading.get_ident(), program)
-    return _score(
-        y, p, w, inputs, groups, program.steps, program.terms, program.lanes, program.joint, pending, table, block
-    )
+    block, code = _block(threading.get_ident(), program), (program.steps, program.terms, program.lanes, program.joint)
+    return _score(y, p, w, inputs, *code, block, groups, *target, slices, *slices_target)
 
 
 def aligned_zeros(rows: int, width: int) -> OutFloats2:
@@ -88,14 +96,17 @@ def _score(
     p: Floats,
     w: Floats,
     inputs: Floats2,
-    groups: Ints,
     steps: Ints2,
     terms: Ints2,
     lanes: Ints,
     joint: bool,
-    pending: OutFloats2,
-    table: OutFloats2,
     block: OutFloats2,
+    groups: Ints,
+    group_pending: OutFloats2,
+    group_table: OutFloats2,
+    slices: Ints2,
+    slice_pending: OutFloats2,
+    slice_table: OutFloats2,
 ) -> bool:
     was_complete = False
     for start in range(0, len(y), BLOCK):
@@ -116,18 +127,36 @@ def _score(
             _run_step(steps[i], count, block)
         was_complete = complete
 
-        keys = groups[start : start + count]
-        changes = _changes(keys)
-        if changes * _SHORTEST_RUN > count:
-            scatter(block, terms, lanes, joint, groups[start:], count, pending, table)
-            continue
-        low = 0
-        while low < count:
-            high = _end_of_run(keys, low) if changes else count
-            row = table[keys[low] if len(keys) else 0]
-            _reduce(block, terms, joint, low, high, changes == 0, complete and not len(w), row)
-            low = high
+        for column in range(-1, len(slices)):
+            keys, pending, table = groups[start:], group_pending, group_table
+            if column >= 0:
+                keys, pending, table = slices[column, start:], slice_pending, slice_table
+            _add_block(block, terms, lanes, joint, keys, count, complete and not len(w), pending, table)
     return True
+
+
+@inner
+def _add_block(
+    block: OutFloats2,
+    terms: Ints2,
+    lanes: Ints,
+    joint: bool,
+    groups: Ints,
+    count: int,
+    ones: bool,
+    pending: OutFloats2,
+    table: OutFloats2,
+) -> None:
+    keys = groups[:count]
+    changes = _changes(keys)
+    if changes * _SHORTEST_RUN > count:
+        scatter(block, terms, lanes, joint, groups, count, pending, table)
+        return
+    low = 0
+    while low < count:
+        high = _end_of_run(keys, low) if changes else count
+        _reduce(block, terms, joint, low, high, changes == 0, ones, table[keys[low] if len(keys) else 0])
+        low = high
 
 
 @inner

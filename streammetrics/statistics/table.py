@@ -115,7 +115,7 @@ class Table:
 
 # A state's tables, by the name of their grouping.
 Tables = dict[str, Table]
-GROUPS, ALL_ROWS = "groups", "all_rows"
+GROUPS, ALL_ROWS, SLICES = "groups", "all_rows", "slices"
 
 
 def combine(tables: Sequence[Table]) -> Table:

@@ -5,97 +5,114 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import polars as pl
 
-from streammetrics.kernels.compiling import Ints, OutFloats2
-from streammetrics.keys.groups import Grouper
+from streammetrics.kernels.compiling import Ints, Ints2, OutFloats2
 from streammetrics.statistics import terms
 from streammetrics.statistics.collectors import BY_GROUP, OVER_ALL_ROWS, Collector, ModelRows
 from streammetrics.statistics.contract import Statistic
-from streammetrics.statistics.layout import JOINT_MOMENTS, TRUTH_MOMENTS, Layout
+from streammetrics.statistics.layout import JOINT_MOMENTS, NEWEST_TIME, TRUTH_MOMENTS, Layout
 from streammetrics.statistics.moments import JointMoments, Moments
 from streammetrics.statistics.program import program_for
 from streammetrics.statistics.scattering import flush_pending
-from streammetrics.statistics.scoring import ONE_GROUP, aligned_zeros, score
+from streammetrics.statistics.scoring import NO_SLICES, ONE_GROUP, Target, aligned_zeros, score
 from streammetrics.statistics.sums import Maximum, Sum
-from streammetrics.statistics.table import ALL_ROWS, GROUPS, NO_KEYS, Table, Tables
+from streammetrics.statistics.table import NO_KEYS, Table
 from streammetrics.statistics.term import Kind
 
 _NO_ROWS = np.zeros((0, 0))
-_LARGE_BATCH = 1 << 15  # a smaller one is likely to be the only one
+_NO_TARGET = Target(_NO_ROWS, _NO_ROWS)
+_ROOMY = 1 << 15  # rows in a batch that is unlikely to be the only one
 
 
 class Tally:
-    """For one thread at a time, and for keys whose types stay the same."""
+    """For one grouping, and one thread at a time. The caller numbers the groups."""
 
-    def __init__(self, layout: Layout, models: int, keys: int) -> None:
-        self._layout, self._program = layout, program_for(layout)
-        self._grouper = Grouper(keys) if keys else None
-        # For each model, a row for each group.
-        self._rows = [np.zeros((0 if keys else 1, layout.width)) for _ in range(models)]
-        self._pending = [_NO_ROWS] * models
-        self._by_group, self._over_all = (
-            {name: [makers[name]() for _ in range(models)] for name in layout.collected if name in makers}
-            for makers in (BY_GROUP, OVER_ALL_ROWS)
-        )
-
-    @property
-    def groups(self) -> int:
-        return self._grouper.index.size if self._grouper else 1
+    def __init__(self, layout: Layout, models: int, keyed: bool, timed: bool = True) -> None:
+        self._layout, self._program, self._keyed = layout, program_for(layout), keyed
+        self.size = 0 if keyed else 1
+        self._targets = [Target(_NO_ROWS, np.zeros((self.size, layout.width))) for _ in range(models)]
+        names = [name for name in layout.collected if name in BY_GROUP and (timed or name != NEWEST_TIME)]
+        self._collectors = {name: [BY_GROUP[name]() for _ in range(models)] for name in names}
 
     @property
     def nbytes(self) -> int:
-        floats = len(self._rows) * (self._layout.width + self._program.pending_width)
-        collected = sum(collector.nbytes for own in self._by_group.values() for collector in own)
-        return self.groups * floats * 8 + collected + (self._grouper.nbytes if self._grouper else 0)
+        floats = len(self._targets) * (self._layout.width + self._program.pending_width)
+        return self.size * floats * 8 + sum(each.nbytes for own in self._collectors.values() for each in own)
 
-    def add(self, keys: Sequence[pl.Series], models: Sequence[ModelRows]) -> bool:
-        """Returns False if a row holds a wrong value; the tally is then spoilt."""
-        groups = self._number(self._grouper, keys) if self._grouper else ONE_GROUP
+    def grow(self, size: int, rows: int) -> None:
+        """Make room for this many groups, ahead of a batch of this many rows."""
+        if size > len(self._targets[0].table):
+            # Pages of zeros cost no memory until they are written, so there is room to spare.
+            room = 3 * size if self.size or rows >= _ROOMY else size
+            for model, (pending, table) in enumerate(self._targets):
+                self._targets[model] = Target(
+                    _grown(pending[: self.size], room, self._program.pending_width),
+                    _grown(table[: self.size], room, self._layout.width),
+                )
+        self.size = size
+
+    def add(
+        self, models: Sequence[ModelRows], groups: Ints = ONE_GROUP, slices: "tuple[Tally, Ints2] | None" = None
+    ) -> bool:
+        """`slices` are more groupings, which share the work on each row, and each row's group in each.
+
+        Returns False if a row holds a wrong value; the tally is then spoilt.
+        """
+        other, others = slices or (None, NO_SLICES)
         for model, rows in enumerate(models):
-            pending, table = self._pending[model], self._rows[model]
-            if not score(self._program, rows.y, rows.p, rows.w, rows.inputs, groups, pending, table):
+            also = other._targets[model] if other else _NO_TARGET
+            if not score(
+                self._program, rows.y, rows.p, rows.w, rows.inputs, groups, self._targets[model], others, also
+            ):
                 return False
-            for collectors in self._by_group.values():
-                collectors[model].add(rows, groups, self.groups)
-            for collectors in self._over_all.values():
-                collectors[model].add(rows if rows.points is None else rows._replace(p=rows.points), ONE_GROUP, 1)
+            self._collect(model, rows, [groups])
+            if other:
+                other._collect(model, rows, list(others))
         return True
 
-    def tables(self) -> Tables:
-        """The tally takes no more rows after this."""
-        program, models = self._program, len(self._rows)
-        by_model = [rows[: self.groups] for rows in self._rows]
-        if self._grouper:
-            for rows in by_model:
-                flush_pending(self._pending.pop(0), program.terms, program.lanes, program.joint, rows)
+    def table(self, keys: pl.DataFrame = NO_KEYS) -> Table:
+        """The tally takes no more rows after this. The keys need not be canonical."""
+        program, models = self._program, len(self._targets)
+        by_model = []
+        while self._targets:
+            pending, table = self._targets.pop(0)
+            by_model.append(table[: self.size])
+            if self._keyed and self.size:
+                flush_pending(pending, program.terms, program.lanes, program.joint, by_model[-1])
         cells = by_model[0] if models == 1 else np.stack(by_model, axis=1).reshape(-1, self._layout.width)
-        keys = self._grouper.keys() if self._grouper else NO_KEYS
-        statistics = statistics_in(cells, self._layout) | _collected(self._by_group, self.groups)
-        tables = {GROUPS: Table(keys, models, statistics, distinct=not keys.width)}
-        if self._over_all:
-            tables[ALL_ROWS] = Table(NO_KEYS, models, _collected(self._over_all, 1))
-        return tables
+        statistics = statistics_in(cells, self._layout) | _collected(self._collectors, self.size)
+        return Table(keys, models, statistics, distinct=not self._keyed)
 
-    def _number(self, grouper: Grouper, keys: Sequence[pl.Series]) -> Ints:
-        known, groups = self.groups, grouper.number(keys)
-        if self.groups > len(self._rows[0]):
-            # Pages of zeros cost no memory until they are written, so there is room to spare.
-            room = 3 * self.groups if known or len(groups) >= _LARGE_BATCH else self.groups
-            for model in range(len(self._rows)):
-                self._rows[model] = _grown(self._rows[model][:known], room, self._layout.width)
-                self._pending[model] = _grown(self._pending[model][:known], room, self._program.pending_width)
-        return groups
+    def _collect(self, model: int, rows: ModelRows, groupings: list[Ints]) -> None:
+        for collectors in self._collectors.values():
+            for groups in groupings:
+                collectors[model].add(rows, groups, self.size)
 
 
-def empty_tables(layout: Layout, models: int, key_names: Sequence[str]) -> Tables:
-    """What a tally gives for no rows, but with nothing to compile."""
+class OverallTally:
+    """The statistics that are kept only over all rows."""
+
+    def __init__(self, layout: Layout, models: int) -> None:
+        self._models = models
+        names = [name for name in layout.collected if name in OVER_ALL_ROWS]
+        self._collectors = {name: [OVER_ALL_ROWS[name]() for _ in range(models)] for name in names}
+
+    def add(self, models: Sequence[ModelRows]) -> None:
+        for collectors in self._collectors.values():
+            for collector, rows in zip(collectors, models, strict=True):
+                collector.add(rows if rows.points is None else rows._replace(p=rows.points), ONE_GROUP, 1)
+
+    def table(self) -> Table:
+        return Table(NO_KEYS, self._models, _collected(self._collectors, 1))
+
+
+def empty_table(layout: Layout, models: int, key_names: Sequence[str], timed: bool = True) -> Table:
+    """What a tally gives for no rows, but with no loops to compile."""
     keys = pl.DataFrame(schema=dict.fromkeys(key_names, pl.Null)) if key_names else NO_KEYS
     statistics = statistics_in(np.zeros((keys.height * models, layout.width)), layout)
-    by_group, over_all = (
-        {name: makers[name]().statistic(0).blank(groups * models) for name in layout.collected if name in makers}
-        for makers, groups in ((BY_GROUP, keys.height), (OVER_ALL_ROWS, 1))
-    )
-    tables = {GROUPS: Table(keys, models, statistics | by_group)}
-    return tables | {ALL_ROWS: Table(NO_KEYS, models, over_all)} if over_all else tables
+    for name in layout.collected:
+        if name in BY_GROUP and (timed or name != NEWEST_TIME):
+            statistics[name] = BY_GROUP[name]().statistic(0).blank(keys.height * models)
+    return Table(keys, models, statistics)
 
 
 def statistics_in(cells: OutFloats2, layout: Layout) -> dict[str, Statistic]:

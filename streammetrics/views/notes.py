@@ -12,7 +12,7 @@ from streammetrics.statistics import forecast_terms, terms
 from streammetrics.statistics.pairing import shared
 from streammetrics.views.estimates import Estimator
 from streammetrics.views.reference import Reference
-from streammetrics.views.rivals import share_their_rows as share_their_rows
+from streammetrics.views.rivals import share_their_rows
 from streammetrics.views.wording import key_value, label
 
 _NAMED = 3

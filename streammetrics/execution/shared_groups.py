@@ -1,0 +1,93 @@
+"""Groups that all threads share, so that memory does not grow with cores.
+
+Each group belongs to one partition, by a hash of its key. A thread cuts its batch into partitions, and adds each piece
+while it holds that partition's lock.
+"""
+
+import threading
+from collections import deque
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from streammetrics.kernels.compiling import Ints, Ints2
+from streammetrics.keys.index import Index
+from streammetrics.keys.partitioning import Partitioning, partition
+from streammetrics.keys.words import KeyCoder
+from streammetrics.statistics.collectors import ModelRows
+from streammetrics.statistics.layout import Layout
+from streammetrics.statistics.table import Table
+from streammetrics.statistics.tally import Tally
+
+
+class Partition:
+    def __init__(self, layout: Layout, models: int, keys: int) -> None:
+        self.index, self.tally, self.lock = Index(keys), Tally(layout, models, keyed=True), threading.Lock()
+
+    @property
+    def nbytes(self) -> int:
+        return self.index.nbytes + self.tally.nbytes
+
+    def number(self, words: Ints2) -> Ints:
+        groups = self.index.number(words)
+        self.tally.grow(self.index.size, len(groups))
+        return groups
+
+    def table(self, coder: KeyCoder) -> Table:
+        return self.tally.table(coder.keys(self.index.words()))
+
+
+class SharedGroups:
+    """For keys whose types stay those of `samples`."""
+
+    def __init__(self, layout: Layout, models: int, samples: Sequence[pl.Series], threads: int) -> None:
+        self.coder = KeyCoder(samples)
+        self.partitions = [Partition(layout, models, len(samples)) for _ in range(max(8, 2 * threads))]
+
+    @property
+    def nbytes(self) -> int:
+        return self.coder.nbytes + sum(own.nbytes for own in self.partitions)
+
+    def add(self, words: Ints2, models: Sequence[ModelRows]) -> bool:
+        """Returns False if a row holds a wrong value."""
+        cut = partition(words, len(self.partitions))
+        words, models = cut.arranged(words), _arranged(models, cut)
+        waiting = deque(cut.spans())
+        busy = 0
+        while waiting:
+            number, span = waiting.popleft()
+            own = self.partitions[number]
+            # Another thread's partition is put off, until all that are left have been found busy.
+            if not own.lock.acquire(blocking=busy > len(waiting)):
+                waiting.append((number, span))
+                busy += 1
+                continue
+            try:
+                if not own.tally.add([rows.within(span) for rows in models], own.number(words[:, span])):
+                    return False
+            finally:
+                own.lock.release()
+            busy = 0
+        return True
+
+
+def _arranged(models: Sequence[ModelRows], cut: Partitioning) -> list[ModelRows]:
+    """An array that several models share is gathered once."""
+    done: dict[int, np.ndarray] = {}
+
+    def arranged(values: np.ndarray) -> np.ndarray:
+        if id(values) not in done:
+            done[id(values)] = cut.arranged(values) if values.size else values
+        return done[id(values)]
+
+    return [
+        ModelRows(
+            arranged(rows.y),
+            arranged(rows.p),
+            arranged(rows.w),
+            arranged(rows.inputs),
+            rows.times._replace(ticks=arranged(rows.times.ticks)),
+        )
+        for rows in models
+    ]

@@ -1,0 +1,132 @@
+import datetime as dt
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+import streammetrics as sm
+
+START = dt.datetime(2024, 1, 1)
+
+
+def features(seed, rows=20_000):
+    random = np.random.default_rng(seed)
+    columns = {
+        "latitude": random.uniform(37.1, 37.9, rows),
+        "signed": random.normal(0, 1, rows),
+        "tail": random.lognormal(0, 4, rows) * (random.random(rows) < 0.7),
+        "year": random.integers(1950, 2025, rows),
+        "rooms": random.integers(1, 6, rows),
+        "city": random.choice(["Oslo", "Lima", "Pune", "007", "NA", "Köln"], rows),
+        "at": pl.Series(random.integers(0, 90 * 86_400_000_000, rows)).cast(pl.Duration("us")) + START,
+        "age": pl.Series(random.uniform(18, 90, rows).round(1)).scatter(np.arange(0, rows, 13), None),
+    }
+    return pl.DataFrame(columns).with_columns(
+        y_true=50.0, error=random.normal(0, 1, rows), w=random.lognormal(0, 1, rows)
+    )
+
+
+def predicted(frame, worse=False):
+    return frame.with_columns(y_pred=50 + pl.col("error") * pl.when(worse).then(2.5).otherwise(1)).drop("error")
+
+
+PLANTED = {
+    "latitude": pl.col("latitude").is_between(37.5, 37.6),
+    "signed": pl.col("signed") < -1.2,
+    "tail": pl.col("tail") > 100,
+    "year": pl.col("year") >= 2018,
+    "city": pl.col("city") == "Pune",
+    "at": pl.col("at").is_between(dt.datetime(2024, 2, 10), dt.datetime(2024, 2, 20)),
+    "age": pl.col("age").is_null(),
+}
+
+
+@pytest.mark.parametrize("column", PLANTED)
+@pytest.mark.parametrize("seed", range(3))
+def test_a_planted_slice_is_ranked_first(column, seed):
+    result = sm.evaluate(predicted(features(seed), PLANTED[column]), slices="*")
+    first = result.slices.row(0, named=True)
+    assert (first["column"], first["alarm"], first["mae"] > 1.3) == (column, True, True)
+    assert f"Where {first['slice']} ({first['n']:,} rows): mae is" in " ".join(repr(result).split())
+
+
+@pytest.mark.parametrize("noise", ["normal", "heavy", "weighted"])
+def test_pure_noise_rarely_raises_an_alarm(noise):
+    random, alarms = np.random.default_rng(0), 0
+    frame = pl.DataFrame(random.normal(size=(3000, 40))).hstack(
+        pl.DataFrame(random.zipf(2, (3000, 10)).clip(1, 60).astype(str), list("abcdefghij"))
+    )
+    for _ in range(20):
+        errors = random.standard_t(2, 3000) if noise == "heavy" else random.normal(size=3000)
+        rows = frame.with_columns(y_true=0, y_pred=errors, w=random.lognormal(0, 1, 3000))
+        alarms += (
+            sm.evaluate(rows, slices=frame.columns, weight="w" if noise == "weighted" else None, metrics="mae")
+            .slices["alarm"]
+            .any()
+        )
+    assert alarms <= 1
+
+
+def test_figures_equal_a_direct_evaluation_of_their_ranges():
+    rows, options = predicted(features(0), PLANTED["year"]), {"weight": "w", "metrics": "mae,rmse,median_ae,max_error"}
+    slices = sm.evaluate(rows, slices=["*", "y_pred"], by="rooms", **options).slices
+    total = (rows["w"] * (rows["y_pred"] - 50).abs()).sum()
+    assert set(slices["column"]) == {*PLANTED, "y_pred"}
+    for row in slices.filter(pl.col("column") != "city").to_dicts():
+        x = pl.col("at").dt.epoch("us") / 1e6 if row["column"] == "at" else pl.col(row["column"])
+        low, high = -np.inf if row["low"] is None else row["low"], np.inf if row["high"] is None else row["high"]
+        inside = (
+            x.is_null() if row["slice"].endswith("null") else x.is_between(low, high, closed="left").fill_null(False)
+        )
+        own, rest = (sm.evaluate(rows.filter(test), **options).to_dicts()[0] for test in (inside, ~inside))
+        for name in ("n", "mae", "rmse", "median_ae", "max_error"):
+            assert row[name] == pytest.approx(own[name], rel=1e-12)
+        assert row["excess"] == pytest.approx((own["mae"] - rest["mae"]) * rows.filter(inside)["w"].sum() / total)
+    for column in ("latitude", "signed", "year", "at", "y_pred"):
+        counts = slices.filter(column=column)["n"]
+        assert (len(counts), counts.min() > 1200, counts.max() < 2800) == (10, True, True), column
+    assert slices["excess"].is_sorted(descending=True)
+
+
+def test_slices_are_the_same_after_any_split_and_from_any_file(here):
+    rows = predicted(features(1), PLANTED["city"])
+    expected = sm.evaluate(rows, slices="*").slices
+    for order in (rows.sort("latitude"), rows.sample(fraction=1, shuffle=True, seed=0)):
+        pieces = [order.head(3), order.slice(3, 400), *order.slice(403).iter_slices(7000)]
+        states = [sm.Accumulator.from_bytes(sm.Accumulator(slices="*").update(piece).to_bytes()) for piece in pieces]
+        assert_frame_equal(sum(reversed(states)).finalize().slices, expected)
+        assert_frame_equal(sm.evaluate(iter(pieces), slices="*", threads=3).slices, expected)
+    rows.write_csv("a.csv")
+    with ThreadPoolExecutor(2) as pool:
+        assert_frame_equal(sm.evaluate("a.csv", slices="*", executor=pool).slices, expected)
+
+
+def test_a_column_that_cannot_be_sliced_is_left_out_with_a_note():
+    rows = predicted(features(2, 1500)).with_columns(
+        id=pl.format("n{}", pl.int_range(1500)), pair=pl.concat_list("year", "rooms")
+    )
+    for pieces in (rows, rows.iter_slices(600)):
+        result = sum(
+            sm.Accumulator(slices="*").update(piece) for piece in ([rows] if pieces is rows else pieces)
+        ).finalize()
+        assert "Slices leave out id, pair, for having over 1,000 distinct texts" in result.notes[-1]
+        assert not {"id", "pair"} & set(result.slices["column"])
+
+
+def test_a_slice_where_the_baseline_does_better_is_an_alarm():
+    rows = predicted(features(3)).with_columns(
+        old=50 + (pl.col("y_pred") - 50) * pl.when(rooms=5).then(0.5).otherwise(2)
+    )
+    assert sm.evaluate(rows, baseline="old", slices="rooms").slices.filter("alarm")["slice"].to_list() == ["rooms = 5"]
+
+
+def test_slices_are_in_json_and_absent_from_a_view_that_they_do_not_cover(cli):
+    predicted(features(4, 500)).write_parquet("a.parquet")
+    options = ["--slices", "rooms", "--time", "at", "--save", "a.state", "--format", "json"]
+    found = json.loads(cli("evaluate", "a.parquet", *options).stdout)["slices"]
+    assert ([*found[0]][:6], sum(row["n"] for row in found)) == (["y_pred", "column", "slice", "low", "high", "n"], 500)
+    recent = sm.load("a.state").finalize(last="7d")
+    assert (recent.slices.height, "Slices cover the whole state" in recent.notes[-1]) == (0, True)
