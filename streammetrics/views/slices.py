@@ -12,6 +12,7 @@ import polars as pl
 from streammetrics.errors import counted, listing
 from streammetrics.kernels.compiling import Ints
 from streammetrics.metrics.calculation import Flags, Values
+from streammetrics.metrics.catalogue import TRUTH_MEAN
 from streammetrics.metrics.finishing import Totals, finish
 from streammetrics.metrics.intervals import interval
 from streammetrics.metrics.names import metric
@@ -34,6 +35,7 @@ class Slices(NamedTuple):
     frame: pl.DataFrame
     sentences: list[str]
     notes: list[str]
+    means: pl.DataFrame  # row for row with `frame`, whatever the metrics
 
 
 class _Slice(NamedTuple):
@@ -69,7 +71,11 @@ def slices_of(scores: Scores) -> Slices:
 
     order = np.argsort(-np.nan_to_num(comparison.excess, nan=-np.inf).round(12), kind="stable")
     order = order[totals.n[order] > 0]
-    return Slices(frame[order], comparison.sentences(frame, order) if found else [], notes)
+    with np.errstate(all="ignore"):
+        truth = totals[TRUTH_MEAN]
+        means = {"truth": truth, "prediction": truth + totals[terms.error] / totals[terms.weight]}
+    means |= {"mae": comparison.mae, "rest_mae": comparison.rest_mae, "behind_baseline": comparison.behind_baseline}
+    return Slices(frame[order], comparison.sentences(frame, order) if found else [], notes, pl.DataFrame(means)[order])
 
 
 _DESCRIPTION = {"column": pl.String, "slice": pl.String, "low": pl.Float64, "high": pl.Float64}
