@@ -74,8 +74,13 @@ def slices_of(scores: Scores) -> Slices:
     with np.errstate(all="ignore"):
         truth = totals[TRUTH_MEAN]
         means = {"truth": truth, "prediction": truth + totals[terms.error] / totals[terms.weight]}
-    means |= {"mae": comparison.mae, "rest_mae": comparison.rest_mae, "behind_baseline": comparison.behind_baseline}
-    return Slices(frame[order], comparison.sentences(frame, order) if found else [], notes, pl.DataFrame(means)[order])
+    facts = {"mae": comparison.mae, "rest_mae": comparison.rest_mae, "behind_baseline": comparison.behind_baseline}
+    return Slices(
+        frame[order],
+        comparison.sentences(frame, order) if found else [],
+        notes,
+        pl.DataFrame({**means, **facts})[order],
+    )
 
 
 _DESCRIPTION = {"column": pl.String, "slice": pl.String, "low": pl.Float64, "high": pl.Float64}
