@@ -164,6 +164,8 @@ def _finding(segments: Segments, measure: str, profile: Profile) -> Finding:
     alarm = bool(segments.alarming[flagged].any())
     if not alarm:
         message += " In percent the errors there are ordinary: the truths are just larger."
+    elif (segments.values["mae"] <= segments.rest["mae"])[flagged].all():
+        message += " In the truth's unit the errors there are no larger than elsewhere: the truths are smaller."
     evidence = {"count": count, "share_of_rows": rows, "share_of_error": error, "segments": worst}
     title = f"Segments with high {word} error"
     return profile.finding(f"{word}_segments", title, message, alarm=alarm, overall=False, **evidence)

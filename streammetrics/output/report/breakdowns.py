@@ -21,7 +21,7 @@ from streammetrics.output.report.cells import BAD, Detail
 from streammetrics.output.report.lines import sparkline
 from streammetrics.output.report.lineup import Lineup, badness, has_chosen_metrics, values_of
 from streammetrics.output.report.listing import LONGEST_TEXT, Listing, bar
-from streammetrics.output.report.regrouping import Timeline, bucket_for, has_intervals, regrouped
+from streammetrics.output.report.regrouping import Timeline, bucket_for, has_intervals, has_second_stage, regrouped
 from streammetrics.output.report.results import MOST_RESULTS, Results
 from streammetrics.statistics.table import group
 from streammetrics.text import shortened
@@ -125,7 +125,9 @@ class Breakdown:
         if models < len(lineup.names):
             sentences.append(f"It leaves out the last {counted(len(lineup.names) - models, 'model')}.")
         if self.alarming.any():
-            sentences.append("One that stands out has at least 1.5 times the error of the rest, beyond chance.")
+            sentences.append(
+                "One that stands out has at least 1.5 times the percentage error of the rest, beyond chance."
+            )
         return " ".join(sentences)
 
 
@@ -182,7 +184,7 @@ def every_result(document: Document, lineup: Lineup, budget: float) -> Listing:
 def _telling_metrics(scores: Scores, lineup: Lineup) -> list[Metric]:
     """The headlines, the lead's difference from the baseline, and among the defaults a percentage."""
     metrics = [*_lead_and_difference([lineup.lead, *scores.plan.metrics]), *lineup.headlines]
-    if not has_chosen_metrics(scores) and can_give(scores.estimator.state, metric("wape")):
+    if not (has_chosen_metrics(scores) or has_second_stage(scores)) and can_give(scores.state, metric("wape")):
         metrics.append(metric("wape"))
     return list({each.name: each for each in metrics}.values())
 

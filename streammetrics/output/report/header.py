@@ -27,12 +27,16 @@ def facts(scores: Scores, overall: Scores) -> dict[str, str]:
         "Filter": listing(filters) + (", in different parts" if len(filters) > 1 else ""),
         "Weight": spec.weight or "",
         "By": listing([key for key in spec.by if key in shown or key not in (*view.average, *view.sum_to)]),
-        "Totals within": listing(view.sum_to),
-        "Averaged over": listing(view.average) + groups,
+        "Totals within": listing(_once(overall.view.sum_to)),
+        "Averaged over": listing(_once(overall.view.average)) + groups,
         **dict(_of_time(overall)),
         "Reference": _reference(overall),
     }
     return {name: text for name, text in found.items() if text}
+
+
+def _once(keys: tuple[str, ...]) -> list[str]:
+    return list(dict.fromkeys(keys))
 
 
 def _of_time(overall: Scores) -> Iterator[tuple[str, str]]:
@@ -40,7 +44,7 @@ def _of_time(overall: Scores) -> Iterator[tuple[str, str]]:
     if spec.every and len(starts):
         ends = dict.fromkeys(period_name(start, spec.every) for start in (starts[0], starts[-1]))
         yield "Time", f"{' to '.join(ends)}, by {Grouping((), spec.time, spec.every).words[-1]}"
-        yield "Zone", zone_of(starts) or "none given"
+        yield "Zone", zone_of(starts) or ""
 
 
 def _reference(overall: Scores) -> str:

@@ -11,12 +11,11 @@ import numpy as np
 from markupsafe import Markup, escape
 
 from streammetrics.errors import listing
-from streammetrics.explain import Finding
 from streammetrics.explain.profile import Profile, profiles
 from streammetrics.explain.segments import key_sets
 from streammetrics.options import Spec, View
 from streammetrics.output.document import Document
-from streammetrics.output.report import calibration, distributions, summary, totals, trends
+from streammetrics.output.report import calibration, distributions, findings, summary, totals, trends
 from streammetrics.output.report.breakdowns import Breakdown, every_result
 from streammetrics.output.report.drawing import COLOURS
 from streammetrics.output.report.header import facts
@@ -26,7 +25,7 @@ from streammetrics.output.report.regrouping import finest_bucket, segment_keys
 from streammetrics.text import printable
 
 _DETAILED = 3  # models that get a section of their own
-_MOST_FINDINGS, _MOST_VERDICTS, _MOST_NOTES = 24, 12, 100
+_MOST_VERDICTS, _MOST_NOTES = 12, 100
 _MOST_BYTES = 4_700_000  # what is left of 5 MB is for the headings and footnotes of the long tables
 _MOST_FOR_EVERY_RESULT = 1_000_000
 _RIGHT_TO_LEFT = re.compile(r"[\u0590-\u08ff]+( +[\u0590-\u08ff]+)*")
@@ -62,9 +61,11 @@ def as_html(document: Document) -> str:
     worst = [summary.worst_card(each, "segments") for each in segments]
     worst += [summary.worst_card(each, "time") for each in periods]
     detailed = dict(list(scored.items())[:_DETAILED])
-    parts |= _summary(document, lineup) | _findings(document, list(detailed.values()))
+    parts |= _summary(document, lineup)
     parts |= {
         "scored": True,
+        "findings": findings.choose(document.findings, [own.model for own in scored.values()]),
+        "explained": scores.state.spec.explain,
         "worst": list(filter(None, worst)),
         "limits": [document.respell(sentence) for sentence in _limits(of_rows, list(scored.values()))],
         "trends": trends.of_all_rows(scores, lineup, charted),
@@ -110,32 +111,6 @@ def _summary(document: Document, lineup: Lineup) -> dict[str, Any]:
     others = lineup.order[1:] if lineup.ranked else lineup.order
     verdicts = [summary.of_verdict(document, lineup, place) for place in others if document.verdicts]
     return {"cards": [], "leaderboard": totals.leaderboard(document, lineup), "verdicts": verdicts[:_MOST_VERDICTS]}
-
-
-def _findings(document: Document, detailed: list[Profile]) -> dict[str, Any]:
-    """Those about the truth or the first models, and any other alarm."""
-    places = {None: 0} | {profile.model: place for place, profile in enumerate(detailed)}
-
-    def place(finding: Finding) -> int:
-        return places.get(finding.evidence.get("y_pred"), len(detailed))
-
-    # Segments that are bad both in the truth's unit and in percent are named once.
-    absolute = [_segments_in(each) for each in document.findings if each.kind == "absolute_segments"]
-    found = [
-        each for each in document.findings if each.kind != "percentage_segments" or _segments_in(each) not in absolute
-    ]
-    alarms = sorted((each for each in found if each.alarm), key=place)[:_MOST_FINDINGS]
-    context = [each for each in found if not each.alarm and place(each) == 0][:_MOST_FINDINGS]
-    return {
-        "explained": document.scores.state.spec.explain,
-        "alarms": alarms,
-        "context": context,
-        "other_findings": len(found) - len(alarms) - len(context),
-    }
-
-
-def _segments_in(finding: Finding) -> tuple[str, set[str]]:
-    return finding.evidence["y_pred"], {str(segment["keys"]) for segment in finding.evidence["segments"]}
 
 
 def _detail(name: str, profile: Profile) -> dict[str, Any]:

@@ -99,11 +99,12 @@ class Results:
         """Add a footnote for each reason why the metric is undefined. Returns each row's footnote, or 0."""
         if not self.scores.frame[metric.name].has_nulls():
             return None
+        within = "in one of the groups that are averaged, " if self.scores.view.average else ""
         numbers = np.zeros(self.scores.frame.height, dtype=np.int64)
         for gap in self.scores.estimator.estimate(metric.calculation).gaps:
             if gap.skipped:  # an average that leaves groups out has a value, and a note
                 continue
-            footnote = f"Undefined because {gap.case.cause}{self._which(np.flatnonzero(gap.results))}."
+            footnote = f"Undefined because {within}{gap.case.cause}{self._which(np.flatnonzero(gap.results))}."
             if footnote not in footnotes:
                 footnotes.append(footnote)
             numbers[gap.results] = footnotes.index(footnote) + 1

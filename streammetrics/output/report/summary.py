@@ -12,7 +12,7 @@ from streammetrics.metrics.definition import HIGHER, LOWER, Metric
 from streammetrics.output.document import Document
 from streammetrics.output.report.breakdowns import Breakdown
 from streammetrics.output.report.cells import BAD, GOOD, UNSURE, Detail, Figures
-from streammetrics.output.report.lineup import Lineup, badness, baseline_values, meaning, values_of
+from streammetrics.output.report.lineup import Lineup, aim_of, badness, baseline_values, meaning, values_of
 from streammetrics.output.report.regrouping import unit_of
 from streammetrics.statistics import terms
 from streammetrics.views.notes import lacking_baseline
@@ -132,6 +132,10 @@ def _card(lineup: Lineup, metric: Metric, document: Document) -> Card:
             tone = BAD
     if metric.name == "r2" and value < 0:
         details.append(Detail("worse than predicting the mean", BAD))
+        tone = BAD
+    narrow = (each.evidence["intervals"] for each in document.findings if each.kind == "narrow_intervals")
+    if metric.definition.stem == "coverage" and any(own["stated"] == aim_of(metric) for own in next(narrow, [])):
+        details.append(Detail("less than stated", BAD))
         tone = BAD
     if overall.frame["n"][0] < FEW_ROWS:
         tone = UNSURE
