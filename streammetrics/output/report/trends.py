@@ -103,6 +103,8 @@ def of_segments(scores: Scores, breakdowns: list[Breakdown]) -> list[Figure]:
         chosen += filter(None, itertools.chain(*itertools.zip_longest(*lists)))
     chosen = list(dict.fromkeys(chosen))[:_SEGMENTS]
 
+    if not chosen:
+        return []
     counts = np.array([own.counts[place] for own, place in chosen])
     lineup, every = breakdowns[0].lineup, bucket_for(scores, points_for(counts, _MOST_SEGMENT_POINTS))
     assert every

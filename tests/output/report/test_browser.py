@@ -158,11 +158,20 @@ def test_users_text_stays_text_and_every_chart_is_drawn(opened, sales, tmp_path)
     frame = frame.rename({"y_pred": model, "store": key}).with_columns(constructor=pl.col("y_true") + 9)
     frame.write_parquet(path := tmp_path / "<b>&amp;.parquet")
     options = {"y_pred": [model, "constructor"], "baseline": "old", "by": key, "time": "ts", "ci": 0.95}
-    page = opened(sm.evaluate(path, explain=True, **options), viewport={"width": 360, "height": 800})
+    page = opened(sm.evaluate(path, explain=True, slices=key, **options), viewport={"width": 360, "height": 800})
 
     assert (page.locator("script").count(), page.locator("img").count()) == (1, 0)
     assert "<b>&amp;.parquet" in page.locator("header").inner_text()
-    for place in ("header", "#leaderboard", "#worst", "#findings", "#segments-1", "#segment-trends", ".legend"):
+    for place in (
+        "header",
+        "#leaderboard",
+        "#worst",
+        "#findings",
+        "#segments-1",
+        "#segment-trends",
+        "#slices",
+        ".legend",
+    ):
         assert MARKUP in page.locator(place).first.inner_text()
     assert "</style></script>" in page.locator("#segments-1 td").first.evaluate(
         "c => getComputedStyle(c, '::before').content"

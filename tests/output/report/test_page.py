@@ -365,3 +365,31 @@ def test_forecasts_get_their_calibration_and_coverage_over_time(frame):
         assert (eighty["interval"], eighty[name]) == ("80%", f"{inside.mean():.2%}")
     assert list(table(page, "leaderboard")[0])[-4:] == ["mae", "crps", "coverage@80%", "rmse"]
     assert "Intervals are too narrow" in page
+
+
+def test_the_most_telling_features_are_drawn_and_the_worst_slice_named(frame):
+    random = np.random.default_rng(0)
+    frame = frame.with_columns(**{f"noise{i}": random.normal(size=frame.height) for i in range(10)})
+    frame = frame.with_columns(rooms=random.integers(1, 6, frame.height))
+    frame = frame.with_columns(y_pred=pl.col("y_pred") + 20 * (pl.col("rooms") == 4))
+    page = sm.evaluate(frame, slices="*", explain=True, metrics="rmse").to_html()
+    assert re.findall(r"<h3>Error along (\w+)", page)[:1] == ["rooms"]
+    assert page.count("<h3>Error along") == 6
+    assert [(row["slice"], row["mae"]) for row in table(page, "feature-1")] == [
+        (f"rooms = {rooms}", f"{mae(frame.filter(rooms=rooms)):.3g}") for rooms in range(1, 6)
+    ]
+    assert "Worst slice rooms = 4" in text_of(page)
+    assert table(page, "each-slice")[0]["slice"] == "rooms = 4"
+    assert "No finding is an alarm" not in page
+
+
+def test_slicing_the_prediction_gives_calibration_by_decile(frame):
+    page = sm.evaluate(frame.with_columns(y_pred=pl.col("y_pred") * 1.2), slices="y_pred").to_html()
+    assert charts(page) == ["Calibration by predicted decile"]
+    points = re.findall(r'translate\(([\d.]+),([\d.]+)\)" d="M[^"]*A', page)
+    across, down = np.array(points, dtype=float).T
+    width, height = np.abs(
+        np.array(re.search(r'role-mark[^>]*><line [^>]*x2="(.*?)" y2="(.*?)"', page).groups(), float)
+    )
+    assert len(points) == 10
+    assert (1 - down / height < across / width).all()  # predictions that run high lie below the diagonal

@@ -9,9 +9,7 @@ def drawn(result, metric=None):
     """The chart's specification, which Altair has validated and Vega has drawn, and its rows."""
     import vl_convert
 
-    from streammetrics.output.report.plot import plot
-
-    spec = plot(result._scores, metric).to_dict()
+    spec = result.plot(metric).to_dict()
     assert "<svg" in vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
     (rows,) = spec["datasets"].values()
     return spec, pl.DataFrame(rows, infer_schema_length=None)
