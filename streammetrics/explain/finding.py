@@ -36,9 +36,9 @@ def rough(value: float) -> str:
     return number(value, 3)
 
 
-def about(value: float) -> float:
-    """With no more digits than a histogram can vouch for."""
-    return float(f"{value:.2g}")
+def about(value: float, digits: int = 2) -> float:
+    """With no more digits than a histogram can vouch for: two of a mean, and three of a bin's edge."""
+    return float(f"{value:.{digits}g}")
 
 
 def share(value: float) -> str:

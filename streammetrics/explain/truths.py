@@ -112,11 +112,11 @@ def by_size(profile: Profile) -> Iterator[Finding]:
     mae_differs, wape_differs = _differ(small.mae, large.mae), _differ(small.wape, large.wape)
     if not (mae_differs or wape_differs):
         return
-    smallest = f"up to about {rough(small.high)}" if small.high else "zero"
+    smallest = f"up to about {rough(about(small.high, 3))}" if small.high else "zero"
     figure = "percentage" if not mae_differs else "number" if wape_differs else "mae"
     message = (
         f"The smallest truths ({smallest}) are missed by about {_miss(small)} on average, "
-        f"and the largest (from about {rough(large.low)}) by {_miss(large)}. "
+        f"and the largest (from about {rough(about(large.low, 3))}) by {_miss(large)}. "
         f"No single {figure} describes both."
     )
     title = "Error depends on the size of the truth"

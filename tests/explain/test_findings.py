@@ -307,3 +307,11 @@ def test_merged_partitions_give_the_findings_of_one_scan(weight, random, tmp_pat
     whole, merged = sm.evaluate(paths, **options).findings, sum(parts).finalize().findings
     assert {"outliers", "bias", "percentage_segments", "rankings_differ"} <= {finding.kind for finding in whole}
     assert [dataclasses.asdict(f) for f in merged] == [numbers_rounded(dataclasses.asdict(f)) for f in whole]
+
+
+def test_findings_under_an_average_say_that_they_pool_rows(random):
+    y, p = HEALTHY["normal"](random, N)
+    frame = pl.DataFrame({"y_true": y, "y_pred": p, "store": np.arange(N) % 3})
+    findings = {each.kind: each.message for each in sm.evaluate(frame, average="store", explain=True).findings}
+    assert findings["error_size"].startswith("With all rows pooled: ")
+    assert "averages over groups" in findings["pooled_rows"]

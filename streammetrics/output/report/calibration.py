@@ -57,7 +57,7 @@ def _of_quantiles(overall: Scores, lineup: Lineup, quantiles: list[Metric]) -> F
         alt.Y("observed:Q", title="truths at or below the quantile", scale=scale, axis=ticks),
         alt.Color("colour:N", scale=None),
     )
-    layers = rule(GREY, x=0, y=0, x2=1, y2=1) + base.mark_line(strokeWidth=1.5) + base.mark_circle(size=36, opacity=1)
+    layers = base.mark_line(strokeWidth=1.5) + base.mark_circle(size=36, opacity=1) + rule(GREY, x=0, y=0, x2=1, y2=1)
     caption = (
         "A calibrated forecast lies on the dashed line. A flatter one is too sure of itself, and one above it runs "
         "high. Tied truths, such as zeros, raise the points too."

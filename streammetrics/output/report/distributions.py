@@ -119,7 +119,7 @@ def _by_size(bands: list[Band], name: str) -> Listing:
     values = np.array([band.wape if percent else band.mae for band in bands])
     rows = []
     for band, value in zip(bands, values, strict=True):
-        ends = dict.fromkeys([rough(band.low), rough(band.high)])
+        ends = dict.fromkeys(rough(about(end, 3)) for end in (band.low, band.high))
         text = share(about(value)) if percent else rough(about(value))
         cells = [Cell(" to ".join(ends)), Cell(text), Cell(share(band.share))]
         rows.append(Row(cells, bar(value / np.nanmax(values, initial=0))))

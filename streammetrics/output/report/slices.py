@@ -9,6 +9,7 @@ import polars as pl
 from streammetrics.errors import counted
 from streammetrics.explain.finding import rough
 from streammetrics.explain.profile import FEW_ROWS
+from streammetrics.explain.segments import TIMES_THE_REST
 from streammetrics.output.report.cells import BAD, UNSURE, Cell, Detail, Figures
 from streammetrics.output.report.drawing import COLOURS, GREY, Figure, Key, axis, chart, draw, records, rule
 from streammetrics.output.report.lineup import Lineup
@@ -41,7 +42,10 @@ def section(slices: Slices | None, lineup: Lineup) -> SliceSection | None:
     features = own.sort("alarm", descending=True, maintain_order=True).partition_by("column", maintain_order=True)
     features = [each for each in features if each.height > 1][:_FEATURES]
     longest = max((_shown(each)["mae"].fill_nan(0).to_numpy().max() for each in features), default=0)
-    figures: list[Figure | Listing] = [_along(each, longest) for each in features]
+    # Where the baseline does better nearly throughout, marking each such slice would hide those that stand out.
+    is_behind = 2 * own["behind_baseline"].sum() > own.height
+    marked = pl.col("alarm") & (pl.col("mae") >= TIMES_THE_REST * pl.col("rest_mae")) if is_behind else pl.col("alarm")
+    figures: list[Figure | Listing] = [_along(each.with_columns(marked), longest) for each in features]
     figures += filter(None, [_calibration(every, lineup)])
     return SliceSection(slices.sentences, _worst(own, lineup), figures, _listing(slices.frame, every, lineup))
 
@@ -69,7 +73,8 @@ def _along(feature: pl.DataFrame, longest: float) -> Listing:
 
 def _tags(each: dict[str, Any]) -> tuple[Detail, ...]:
     if each["alarm"]:
-        return (Detail("the baseline does better" if each["behind_baseline"] else "stands out", BAD),)
+        is_high = each["mae"] >= TIMES_THE_REST * each["rest_mae"] or not each["behind_baseline"]
+        return (Detail("stands out" if is_high else "the baseline does better", BAD),)
     return (Detail("few rows", UNSURE),) if each["n"] < FEW_ROWS else ()
 
 
@@ -78,7 +83,7 @@ def _worst(own: pl.DataFrame, lineup: Lineup) -> Card | None:
         return None
     worst = alarms.row(0, named=True)
     size = f"mae {rough(worst['mae'])}, against {rough(worst['rest_mae'])} elsewhere, on {counted(worst['n'], 'row')}"
-    details = [Detail(size), *(_tags(worst) if worst["behind_baseline"] else ())]
+    details = [Detail(size), *([Detail("the baseline does better", BAD)] if worst["behind_baseline"] else [])]
     whose = f"for {lineup.names[lineup.first]}" if len(lineup.names) > 1 else ""
     return Card("Worst slice", whose, worst["slice"], details, BAD, "slices")
 
@@ -106,7 +111,7 @@ def _calibration(every: pl.DataFrame, lineup: Lineup) -> Figure | None:
         alt.Color("colour:N", scale=None),
     )
     diagonal = rule(GREY, x=low, y=low, x2=high, y2=high)
-    svg = draw(diagonal + base.mark_line(strokeWidth=1.5) + base.mark_circle(size=44, opacity=1), rows)
+    svg = draw(base.mark_line(strokeWidth=1.5) + base.mark_circle(size=44, opacity=1) + diagonal, rows)
     caption = "A point for each range of predictions, about a tenth of the rows. Below the dashed line, they run high."
     return Figure("Calibration by predicted decile", caption, svg, legend if len(models) > 1 else ())
 
