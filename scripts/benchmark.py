@@ -14,13 +14,14 @@ import tempfile
 import traceback
 from pathlib import Path
 
-from benchmarks import features, jobs, others, resources, results, targets
+from benchmarks import features, jobs, monitoring, others, resources, results, targets
 from benchmarks.columns import DATA_SETS, PLAIN
 from benchmarks.data import FULL_SIZE, Data
 
 SETS = {
     "targets": targets.WORKLOADS,
     "features": features.WORKLOADS,
+    "monitoring": monitoring.WORKLOADS,
     "memory": resources.WORKLOADS,
     "others": others.WORKLOADS,
     "jobs": jobs.WORKLOADS,

@@ -13,6 +13,7 @@ from streammetrics.cli.options import Output, Pooling, Watching
 from streammetrics.cli.presenting import Presenter, check_destinations
 from streammetrics.errors import BusyError, OptionError
 from streammetrics.monitor.monitor import Monitor
+from streammetrics.monitor.settings import remembered_paths, settings_for
 from streammetrics.options import Reading, Spec, View
 from streammetrics.options.declaring import deal
 from streammetrics.options.reading import Policies
@@ -20,7 +21,7 @@ from streammetrics.sources.listing import list_files, would_match
 from streammetrics.state.state import Provenance, State
 from streammetrics.state.store import Store, is_store
 from streammetrics.storage import remote
-from streammetrics.views.plan import with_keys_for
+from streammetrics.views.plan import showing_given_keys, with_keys_for
 
 
 def monitor(options: dict[str, Any]) -> int:
@@ -30,23 +31,22 @@ def monitor(options: dict[str, Any]) -> int:
         options, Watching, Policies, Spec, Reading, View, Pooling, Output
     )
     watching, credentials = Watching.of(watched), Reading.checked(read).get("storage_options")
-    path, presenter = watching.store, Presenter(viewed, pooled, shown, credentials)
+    path = watching.store
     if not path or remote.is_url(path):
         raise OptionError("--store must name a local file.")
-    if not is_store(path) or "by" in accumulated:
-        accumulated = with_keys_for(presenter.view, accumulated)
-    if not is_store(path):
-        presenter.prepare(State.empty(Spec.of(accumulated)))
-    check_destinations([None if is_store(path) else path, presenter.output], presenter.inputs, credentials)
-    if presenter.output and would_match(paths, presenter.output):
-        raise OptionError(f"--output {presenter.output} lies among the sources, and would be read. Put it elsewhere.")
+    if accumulated.get("every") == "all":
+        viewed["every"] = accumulated.pop("every")
+    as_given = accumulated
+    if "by" in accumulated or not is_store(path):
+        accumulated = with_keys_for(View.of(viewed), accumulated)
+    settings = settings_for(path, accumulated | read | policies)
+    if "by" in settings.view:  # without the keys that the view only needs
+        settings.view["by"] = None if pooled.get("no_by") else as_given["by"]
+    presenter = Presenter(settings.view_with(viewed), pooled, shown, credentials)
+    presenter.view = showing_given_keys(presenter.view, as_given)
+    presenter.prepare(State.empty(settings.spec))
+    _check_destinations(path, presenter, [*paths, *remembered_paths(settings.reading)], credentials)
     watcher = Monitor(path, **accumulated, **read, **policies)
-    with Store.reading(path) as store:
-        presenter.prepare(State.empty(store.spec))
-        labels = store.setting("read").get("labels", [])
-    if presenter.output:
-        inputs = list_files([*paths, *labels], Reading(storage_options=credentials), [], may_be_empty=True)
-        check_destinations([presenter.output], [file.location for file in inputs], credentials)
     if watcher.created:
         say(
             f"Created {path}. If a file later goes away or changes, the run will stop until you have said "
@@ -64,7 +64,7 @@ def monitor(options: dict[str, Any]) -> int:
         with Store.reading(path) as store:
             state, succeeded = store.state(with_parts=False), store.setting("succeeded", 0.0)
         state = replace(state, provenance=state.provenance + Provenance(notes=tuple(run.notes)))
-        status = presenter.present(state, succeeded)
+        status = presenter.present(state, succeeded, path)
         return 2 if run.problems else status
 
     if watching.watch is None:
@@ -78,3 +78,13 @@ def monitor(options: dict[str, Any]) -> int:
                 say(str(error))
             time.sleep(watching.watch)
     return 0
+
+
+def _check_destinations(store: str, presenter: Presenter, inputs: list[str], credentials: remote.Options) -> None:
+    output, locations = presenter.output, presenter.inputs
+    if output and would_match(inputs, output):
+        raise OptionError(f"--output {output} lies among the sources, and would be read. Put it elsewhere.")
+    if output:
+        files = list_files(inputs, Reading(storage_options=credentials), [], may_be_empty=True)
+        locations = [*locations, *(file.location for file in files)]
+    check_destinations([None if is_store(store) else store, output], locations, credentials)

@@ -67,9 +67,10 @@ class Presenter:
             importlib.import_module("streammetrics.output.report")  # says what to install, if need be
         return [Check.parse(text, state, self.view) for text in self.checks]
 
-    def present(self, state: State, succeeded: float | None = None) -> int:
+    def present(self, state: State, succeeded: float | None = None, store: str | None = None) -> int:
         checks, scores = self.prepare(state), Scores.of(state, self.view)
-        document = Document(scores, run_checks(checks, scores), respell=as_flags)
+        monitor = Path(store or self.output or Document.monitor).stem
+        document = Document(scores, run_checks(checks, scores), monitor=monitor, respell=as_flags)
         content = self._render(document if succeeded is None else replace(document, succeeded=succeeded))
         self._write(f"{content}\n".encode() if isinstance(content, str) else content)
         for note in document.notes:

@@ -44,7 +44,8 @@ def show(options: dict[str, Any]) -> int:
     if len(files) > 1:
         note = f"Merged {len(files):,} states into one. To compare a state with another instead, use `reference`."
         state = replace(state, provenance=state.provenance + Provenance(notes=(note,)))
-    return presenter.present(state, _oldest_success(files))
+    succeeded = _oldest_success(files)
+    return presenter.present(state, succeeded, files[0].name if len(files) == 1 and succeeded is not None else None)
 
 
 def info(options: dict[str, Any]) -> int:

@@ -26,6 +26,7 @@ class Document:
     scores: Scores
     checks: tuple[Outcome, ...] = ()
     succeeded: float = field(default_factory=time.time)  # when data was last read without a problem
+    monitor: str = "streammetrics"  # tells its Prometheus series from those of other jobs
     respell: Callable[[str], str] = str  # how sentences name options
 
     @functools.cached_property

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import GaugeMetricFamily
@@ -13,7 +14,7 @@ from streammetrics.text import printable
 from streammetrics.views.plan import Role
 
 # Our own labels, and those to which Prometheus gives a meaning.
-_RESERVED = {"y_true", "y_pred", "parameter", "job", "instance", "le", "quantile"}
+_RESERVED = {"monitor", "y_true", "y_pred", "parameter", "job", "instance", "le", "quantile"}
 _ROLES = {Role.VALUE: "", Role.REFERENCE: "the reference's ", Role.CHANGE: "the relative change from the reference in "}
 _COUNTS = {
     "n": ("rows", "Rows scored."),
@@ -37,18 +38,19 @@ class _Gauges(Collector):
             sort = scores.view.sort
             by_time = sort is not None and sort.removeprefix("-") == scores.plan.grouping.time
             scores = scores.with_view(every="all", window=None, sort=None if by_time else sort)
-        self._document = Document(scores, document.checks, document.succeeded)
+        self._document = replace(document, scores=scores)
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         document, plan = self._document, self._document.scores.plan
         keys = plan.grouping.names
-        names = [*_label_names(keys), "y_true", "y_pred"]
+        # Of equal series in two files, the node exporter silently keeps one.
+        names, monitor = ["monitor", *_label_names(keys), "y_true", "y_pred"], _label(document.monitor)
         labels = [
-            [_label(value) for value in row]
+            [monitor, *map(_label, row)]
             for row in zip(*(document.frame[n] for n in (*keys, "y_true", "y_pred")), strict=True)
         ]
         families: dict[str, GaugeMetricFamily] = {}
-        for column in list(plan.columns.values())[len(names) :]:
+        for column in list(plan.columns.values())[len(keys) + 2 :]:
             parameter = []
             if metric := column.metric:
                 name = metric.definition.stem + column.ending
@@ -67,12 +69,16 @@ class _Gauges(Collector):
         yield from families.values()
 
         if len(document.checks):  # its truth is whether they all passed
-            passed = GaugeMetricFamily("streammetrics_check_passed", "1 if the check passed, else 0.", labels=["check"])
+            passed = GaugeMetricFamily(
+                "streammetrics_check_passed", "1 if the check passed, else 0.", labels=["monitor", "check"]
+            )
             for check, outcome in {outcome.check: outcome for outcome in document.checks}.items():
-                passed.add_metric([_label(check)], outcome.passed)
+                passed.add_metric([monitor, _label(check)], outcome.passed)
             yield passed
         meaning = "When input was last read without a problem."
-        yield GaugeMetricFamily("streammetrics_last_success_timestamp_seconds", meaning, document.succeeded)
+        succeeded = GaugeMetricFamily("streammetrics_last_success_timestamp_seconds", meaning, labels=["monitor"])
+        succeeded.add_metric([monitor], document.succeeded)
+        yield succeeded
 
 
 def _label_names(keys: tuple[str, ...]) -> list[str]:

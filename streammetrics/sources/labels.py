@@ -15,7 +15,6 @@ import polars as pl
 from streammetrics.errors import InputError, OptionError, counted
 from streammetrics.kernels.compiling import Ints
 from streammetrics.keys.finding import Finder
-from streammetrics.keys.values import canonical, is_text
 from streammetrics.options import Reading
 from streammetrics.resources.memory import memory_budget
 from streammetrics.sources.batch import Batch, Piece
@@ -56,9 +55,7 @@ class Matches:
 
 
 class Join:
-    """A monitor passes labels that it `remembers`, which current ones override, and is told of each
-    joined batch through `observe`, as the batch's label columns with null keys where none matched.
-    Both are used on the thread that draws the pieces."""
+    """A monitor passes the expired labels that it `remembers`, which current ones override."""
 
     def __init__(
         self,
@@ -66,22 +63,19 @@ class Join:
         reading: Reading,
         read_labels: Reader,
         remembers: Iterable[pl.DataFrame] = (),
-        observe: Callable[[Batch], None] | None = None,
     ) -> None:
         if reading.positional:
-            _refuse_without_order(reading, monitored=observe is not None)
+            _refuse_without_order(reading)
         self.matches = Matches()
         self._reading, self._sides = reading, Sides(preparation, reading, read_labels)
-        self._remembers, self._observe = remembers, observe
+        self._remembers = remembers
         self._counting = threading.Lock()
 
     def pieces(self, read_predictions: Reader) -> Iterator[Piece]:
-        may_skip = not (self._reading.positional or self._observe)  # each of these needs every row
+        may_skip = not self._reading.positional  # which needs every row
         predictions, labels = Cursor(self._sides.predictions(read_predictions, may_skip)), Cursor(self._sides.labels())
-        pieces = (
-            self._by_position(predictions, labels) if self._reading.positional else self._by_key(predictions, labels)
-        )
-        return ([batch] for piece in pieces for batch in piece) if self._observe else pieces
+        match = self._by_position if self._reading.positional else self._by_key
+        return match(predictions, labels)
 
     def _by_position(self, predictions: Cursor, labels: Cursor) -> Iterator[Piece]:
         paired = 0
@@ -107,7 +101,7 @@ class Join:
         aside = Spill(len(self._reading.on), kept.room // 2, kept.threads, depth=0)
         merge = Merge(predictions, labels, aside)
         if self._reading.duplicate_labels == "error":  # otherwise a label in its turn may yet lose to another
-            if can_be_read_twice(self._reading.labels) and not self._observe:
+            if can_be_read_twice(self._reading.labels):
                 yield from map(self._paired, merge.pairings())
             for own, theirs in in_step(predictions, labels):
                 kept.add(replace(theirs, standing=Standing.MET))  # to find repeats, and for later predictions
@@ -181,10 +175,6 @@ class Join:
     ) -> Batch:
         batch, names = predictions.batch, predictions.key_names
         self._count(predictions=len(found), matched=int(np.count_nonzero(found)))
-        if self._observe:
-            keys = [canonical(key.cast(pl.String) if is_text(key.dtype) else key) for key in batch.frame[names]]
-            seen = pl.DataFrame([*labels, *keys]).select(pl.when(pl.Series(found)).then(pl.all()))
-            self._observe(Batch(seen, batch.places, batch.origin))
         own = [column for column in batch.frame if column.name not in names]
         return replace(batch, frame=pl.DataFrame([*own, *labels]), untyped={**batch.untyped, **untyped})
 
@@ -218,9 +208,7 @@ class _Users:
                 self._when_done()
 
 
-def _refuse_without_order(reading: Reading, monitored: bool) -> None:
-    if monitored:
-        raise OptionError("A monitor's files come and go, so `positional` has no order to follow. Match with `on`.")
+def _refuse_without_order(reading: Reading) -> None:
     if reading.bad_rows == "skip":
         raise OptionError(
             "With `positional`, a row that `bad_rows` left out would give every later row the wrong label. "

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote
@@ -18,14 +18,26 @@ from streammetrics.storage import remote
 from streammetrics.storage.tree import Entry, Tree, names_below
 
 _EVERYTHING = Pattern.of([])
+FormerNames = Callable[[str], Sequence[str]]
 
 
 def list_files(paths: Sequence[str], reading: Reading, notes: list[str], may_be_empty: bool = False) -> list[File]:
     """Each file once, in order. `notes` learns of whatever was passed over and could hold rows."""
-    tree, files = Tree(reading.storage_options), dict[str, File]()
+    return list_with_renamed(paths, reading, notes, None, may_be_empty)[0]
+
+
+def list_with_renamed(
+    paths: Sequence[str],
+    reading: Reading,
+    notes: list[str],
+    former_names: FormerNames | None,
+    may_be_empty: bool = True,
+) -> tuple[list[File], set[str]]:
+    """Also the files that would be listed under a former name, as a rotated log would, and the locations of those."""
+    tree, files, named = Tree(reading.storage_options), dict[str, File](), set[str]()
     logs = Logs(tree)
     for path in paths:
-        search = _Search(tree, logs, any_extension=bool(reading.input_format))
+        search = _Search(tree, logs, bool(reading.input_format), former_names)
         try:
             found = list(search.files(path, may_be_empty))
         except OSError as error:
@@ -38,7 +50,8 @@ def list_files(paths: Sequence[str], reading: Reading, notes: list[str], may_be_
         for file in found:
             if file.table or file.location not in files:  # its table knows which of its rows are deleted
                 files[file.location] = file
-    return list(files.values())
+        named.update(file.location for file in found if file.location not in search.renamed)
+    return list(files.values()), files.keys() - named
 
 
 def list_iceberg_table(table: Any, reading: Reading) -> list[File]:
@@ -86,12 +99,16 @@ def _split(path: str, tree: Tree) -> tuple[str, list[str]]:
 class _Search:
     """The files that one path stands for, and what was passed over on the way."""
 
-    def __init__(self, tree: Tree, logs: Logs | None, any_extension: bool) -> None:
+    def __init__(
+        self, tree: Tree, logs: Logs | None, any_extension: bool, former_names: FormerNames | None = None
+    ) -> None:
         """Without `logs`, a table is a folder like any other."""
         self._tree, self._logs, self._any_extension = tree, logs, any_extension
         self._hidden: list[str] = []
         self._unknown: list[str] = []
+        self._former_names = former_names
         self.tables: list[str] = []
+        self.renamed: set[str] = set()  # the locations of files that are taken only for a former name
 
     def files(self, path: str, may_be_empty: bool) -> Iterator[File]:
         if path == STDIN:
@@ -107,6 +124,8 @@ class _Search:
             yield from self._in_table(self._logs.of_metadata(start), _EVERYTHING)
         elif not segments:
             yield _file(start)
+        if self._former_names and not segments and not (start and start.is_folder):
+            yield from self._renamed_from(name)
 
     def notes(self) -> list[str]:
         notes = []
@@ -129,6 +148,28 @@ class _Search:
         return inside
 
     def takes(self, pattern: Pattern, file: Entry) -> bool:
+        if self._takes_by_name(pattern, file):
+            return True
+        search = _Search(self._tree, None, self._any_extension) if self._former_names else self
+        former = self._former_names(file.base_name) if self._former_names else ()
+        if not any(search.takes(pattern, file._replace(name=name)) for name in former):
+            return False
+        if self._unknown[-1:] == [file.name]:
+            self._unknown.pop()
+        self.renamed.add(file.location)
+        return True
+
+    def _renamed_from(self, path: str) -> Iterator[File]:
+        """The neighbours of a local file that may once have had its name."""
+        folder, name = os.path.split(path)
+        if self._former_names and not remote.is_url(path) and os.access(folder or ".", os.R_OK):
+            for other in sorted(os.listdir(folder or ".")):
+                entry = self._tree.entry(os.path.join(folder, other)) if name in self._former_names(other) else None
+                if entry and entry.size is not None:
+                    self.renamed.add(entry.location)
+                    yield _file(entry)
+
+    def _takes_by_name(self, pattern: Pattern, file: Entry) -> bool:
         name = file.base_name
         if not pattern.matches([name]):
             return False

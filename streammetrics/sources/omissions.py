@@ -32,6 +32,10 @@ class Omissions:
         for (noun, why), omitted in other._kinds.items():
             self.add(omitted.number, noun, why, omitted.first)
 
+    def listed(self) -> list[tuple[int, str, str, Place]]:
+        """As they would be added."""
+        return [(number, noun, why, first) for (noun, why), (number, first) in self._kinds.items()]
+
     def notes(self) -> list[str]:
         return [
             f"Left out {counted(number, noun)} {why}{', the first at' if number > 1 else ':'} {first}."

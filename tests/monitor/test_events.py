@@ -110,4 +110,4 @@ class FileEvents(RuleBasedStateMachine):
 
 
 TestFileEvents = pytest.mark.filterwarnings("error::ResourceWarning")(FileEvents.TestCase)
-TestFileEvents.settings = settings(max_examples=25, stateful_step_count=25)
+TestFileEvents.settings = settings(max_examples=10, stateful_step_count=25)

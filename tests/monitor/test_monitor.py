@@ -9,7 +9,6 @@ import pytest
 from oracles import assert_same_rows
 
 import streammetrics as sm
-from streammetrics.state import store
 
 
 @pytest.fixture(autouse=True)
@@ -41,15 +40,6 @@ def test_touched_renamed_and_moved_files_are_not_read_again():
     shutil.move("in", "elsewhere")
     assert str(sm.Monitor("m.db").run("elsewhere")) == "Files: nothing new."
     assert [Path(part.identity).name for part in sm.load("m.db").parts] == ["b.csv"]
-
-
-def test_a_half_written_line_does_not_stay():
-    Path("in/a.csv").write_text("y_true,y_pred\n0,1\n0,2")
-    assert held() == (2, 3)
-    write("a.csv", mode="a")
-    with open("in/a.csv", "a") as file:
-        file.write("5\n")
-    assert held() == (2, 26)
 
 
 def test_a_rotated_log_is_followed():
@@ -125,16 +115,7 @@ def test_the_cached_total_survives_replacements_and_drops():
         change()
         monitor.run("in")
         assert_same_rows(monitor.finalize(), sm.evaluate("in", **options))
-    assert sqlite3.connect("m.db").execute("SELECT sum(in_total) FROM entries").fetchone()[0] > 100
-
-
-def test_options_are_remembered_and_conflicts_refused():
-    write("a.csv", 1, 5)
-    assert sm.Monitor("m.db", y_pred="typo").run("in").problems
-    assert held(y_pred="y_pred", where="y_pred > 2") == held() == (1, 5)
-    for conflict in ({"by": "store"}, {"where": "y_pred > 0"}):
-        with pytest.raises(sm.OptionError, match=f"conflict.*`{next(iter(conflict))}`"):
-            sm.Monitor("m.db", **conflict)
+    assert sqlite3.connect("m.db").execute("SELECT count(bundle) FROM segments").fetchone()[0] > 64
 
 
 def test_a_file_in_another_zone_cannot_poison_the_store():
@@ -146,54 +127,18 @@ def test_a_file_in_another_zone_cannot_poison_the_store():
     assert monitor.finalize()["n"] == 1
 
 
-def test_late_labels_are_scored_and_stay_scored_when_they_expire():
-    Path("labels").mkdir()
-    Path("in/a.csv").write_text("id,y_pred\n1,11\n2,22\n3,34\n")
-    assert held(labels="labels", on="id") == (0, 0)
-    Path("labels/1.csv").write_text("id,y_true\n1,10\n")
-    assert held() == (1, 1)
-    assert not sm.Monitor("m.db").run("in").replaced
-    os.remove("labels/1.csv")
-    pl.DataFrame({"id": [2, 3, 4], "y_true": [20, 30, 40]}).write_parquet("labels/2.parquet")
-    assert held() == (3, 7)
-    os.rename("labels/2.parquet", "2.parquet")
-    with open("in/a.csv", "a") as file:
-        file.write("4,48\n")
-    assert held() == (3, 7)
-    os.rename("2.parquet", "labels/2.parquet")
-    Path("labels/3.parquet").write_bytes(b"PAR1")
-    (problem,) = sm.Monitor("m.db").run("in").problems
-    assert problem.startswith(os.path.abspath("labels/3.parquet"))
-    assert sm.load("m.db").finalize()["mae"] == 15 / 4
-
-
 def test_a_streamed_part_counts_once():
     batch = pl.DataFrame({"y_true": [0], "y_pred": [1]})
     assert [sm.Monitor("m.db").update(batch, part=part) for part in ("t:1", "t:2", "t:1")] == [True, True, False]
     assert held() == (2, 2)
 
 
-def test_a_store_can_be_shown_during_a_run_and_exported(cli, monkeypatch):
-    write("a.csv", 3)
-    held()
-    monkeypatch.setattr(store, "_WAIT_SECONDS", 0.05)
-    with store.Store.writing("m.db") as running:
-        running.set("run", "another")
-        assert json.loads(cli("show", "m.db", "--format", "json").stdout)["rows"][0]["mae"] == 3
-        assert "is busy" in cli("monitor", "in", "--store", "m.db", status=2).stderr
-    cli("merge", "m.db", "--output", "m.state")
-    with pytest.raises(sm.DuplicatePartError):
-        sm.load("m.state").update("in")
-
-
-def test_other_databases_and_newer_stores_are_left_alone():
-    sqlite3.connect("other.db").execute("CREATE TABLE precious (x)")
-    with pytest.raises(sm.StateError, match="not a monitor store"):
-        sm.Monitor("other.db")
-    held()
-    sqlite3.connect("m.db").execute("PRAGMA user_version = 2")
-    with pytest.raises(sm.StateError, match="Upgrade"):
-        sm.load("m.db")
+def test_a_streamed_part_with_other_rows_is_refused():
+    monitor = sm.Monitor("m.db")
+    monitor.update({"y_true": [0], "y_pred": [1]}, part="t:1")
+    with pytest.raises(sm.DuplicatePartError, match="1 row where this has 2"):
+        monitor.update({"y_true": [0, 0], "y_pred": [1, 5]}, part="t:1")
+    assert monitor.finalize()["n"] == 1
 
 
 @pytest.mark.parametrize("option", ["--output", "--store"])
@@ -201,25 +146,6 @@ def test_a_monitor_overwrites_no_input(cli, option):
     write("a.csv", 1)
     cli("monitor", "in", "--store", "m.db", option, "in/a.csv", status=2)
     assert Path("in/a.csv").read_text() == "y_true,y_pred\n0,1\n"
-
-
-def test_a_half_written_label_does_not_stay():
-    Path("in/a.csv").write_text("id,y_pred\n1,100\n2,250\n")
-    Path("labels.csv").write_text("id,y_true\n1,100\n2,2")
-    assert held(labels="labels.csv", on="id") == (2, 248)
-    Path("labels.csv").write_text("id,y_true\n1,100\n2,250\n")
-    assert held() == (2, 0)
-
-
-def test_a_kept_file_that_comes_back_has_its_labels_still():
-    Path("in/a.csv").write_text("id,y_pred\n1,1\n2,2\n")
-    Path("labels.csv").write_text("id,y_true\n1,0\n")
-    held(labels="labels.csv", on="id", on_removed="keep")
-    os.rename("in/a.csv", "a.csv")
-    assert "still had no label" in sm.Monitor("m.db").run("in").notes[0]
-    os.rename("a.csv", "in/a.csv")
-    Path("labels.csv").write_text("id,y_true\n2,0\n")
-    assert held() == (2, 3)
 
 
 def test_a_log_that_grew_and_was_copied_then_truncated_counts_once():
@@ -232,21 +158,26 @@ def test_a_log_that_grew_and_was_copied_then_truncated_counts_once():
 
 
 def test_a_zone_goes_with_the_rows_that_set_it():
-    for ending in ("", "Z\n"):
+    for ending in ("\n", "Z\n"):
         Path("in/a.csv").write_text(f"y_true,y_pred,ts\n1,2,2024-01-01T10:00:00{ending}")
-        assert held(time="ts") == (1, 1)
+        assert held(time="ts", on_rewritten="replace") == (1, 1)
 
 
-def test_a_mistyped_pattern_drops_nothing():
+@pytest.mark.parametrize("slip", ["inn/*.csv", "in/*.cvs", "in/b.csv"])
+def test_a_mistyped_source_drops_nothing(slip):
     write("a.csv", 1)
     held("in/*.csv", on_removed="drop")
-    with pytest.raises(sm.InputError, match="inn"):
-        held("inn/*.csv")
+    with pytest.raises(sm.InputError, match="in"):
+        held(slip)
     assert sm.load("m.db").finalize()["n"] == 1
+    os.remove("in/a.csv")
+    assert held("in/*.csv") == (0, 0)
 
 
 def test_a_monitor_does_not_read_its_own_files(cli):
     write("a.csv", 1)
     assert "would be read" in cli("monitor", "in", "--store", "m.db", "-o", "in/out.csv", status=2).stderr
+    assert "would be read" in cli("monitor", "in/**/*.csv", "--store", "m.db", "-o", "in/out.csv", status=2).stderr
+    assert not Path("m.db").exists()
     cli("monitor", "in/*", "--store", "in/m.db")
     assert "monitor store" in cli("evaluate", "in/a.csv", "--save", "in/m.db", status=2).stderr

@@ -21,8 +21,8 @@ COMMAND = [sys.executable, "-m", "streammetrics", *ARGUMENTS]
 WARM_COMMAND = f"""
 import streammetrics as sm
 from streammetrics.cli import main
-from streammetrics.monitor import run
-run._STEP_FILES = 4
+from streammetrics.monitor import intake
+intake._STEP_FILES = 4
 sm.evaluate("in/0.csv", **{OPTIONS!r})
 print(flush=True)
 main({[*ARGUMENTS, "--watch", "0.001"]!r})

@@ -96,7 +96,7 @@ def test_prometheus_merges_buckets_and_labels_parameters(cli, here):
     cli("evaluate", "in.csv", *options, "--output", "out.prom", status=1)
     families = {family.name: family.samples for family in text_string_to_metric_families(Path("out.prom").read_text())}
     (mae,) = families["streammetrics_mae"]
-    assert (mae.labels, mae.value) == ({"key_job": "a", "y_true": "y_true", "y_pred": "y_pred"}, 2)
+    assert (mae.labels, mae.value) == ({"monitor": "out", "key_job": "a", "y_true": "y_true", "y_pred": "y_pred"}, 2)
     assert np.isnan(families["streammetrics_mape"][0].value)
     assert {sample.labels["parameter"]: sample.value for sample in families["streammetrics_within"]} == {
         "1": 0.5,

@@ -80,7 +80,13 @@ class Sides:
             self._check_own_columns(keyed.batch)
             yield keyed
 
-    def labels(self, again: bool = False) -> Iterator[Keyed]:
+    def labels_to_keep(self) -> Iterator[Keyed]:
+        """For predictions that are yet to come, with whichever of the wanted columns the labels have."""
+        own = {*self.own_keys, *self._preparation.predictions}
+        self.borrowed = [name for name in self._wanted.columns if name not in own]
+        return self.labels(optional=frozenset(self.borrowed) - {*self.label_keys, *self._preparation.labelled})
+
+    def labels(self, again: bool = False, optional: frozenset[str] = frozenset()) -> Iterator[Keyed]:
         """What a second reading leaves out has been counted by the first."""
         truths = self._preparation.labelled
         request = self._request(self.label_keys, [*truths, *self.borrowed])
@@ -88,6 +94,7 @@ class Sides:
             request,
             numbers=(request.numbers | set(truths)) - set(self.label_keys),
             keys=frozenset(),
+            optional=optional,
             omissions=Omissions() if again else request.omissions,
         )
         keyless = [] if again else self.keyless
@@ -139,7 +146,7 @@ class Sides:
 
     def _label_batch(self, batch: Batch, keyless: list[int]) -> Keyed:
         columns = [_truth(batch, name) for name in self._preparation.labelled]
-        columns += [self._borrowed_column(batch, name) for name in self.borrowed]
+        columns += [self._borrowed_column(batch, name) for name in self.borrowed if name in batch.frame.columns]
         batch = _with_keys(batch, self.label_keys, columns)
         keys = [batch.frame.get_column(name) for name in key_names(len(self.label_keys))]
         if any(key.has_nulls() for key in keys):
