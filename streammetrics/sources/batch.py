@@ -18,9 +18,26 @@ T = TypeVar("T")
 
 BATCH_ROWS = 1 << 19  # what large tables are cut into
 SMALL_ROWS = 1 << 15  # below this, batches are worth joining together
+BATCH_VALUES = 1 << 21  # which allow fewer rows where columns are many, or hold lists
+_BATCH_BYTES = 8 * BATCH_VALUES
 
 # A position is a row's address: the number of its file, then 40 bits of row number from 1.
 ROW_BITS = 40
+
+
+@dataclass(frozen=True)
+class Stretches:
+    """Runs of consecutive positions, each in one file. Calling it gives every position."""
+
+    firsts: Sequence[int]
+    counts: Sequence[int]
+
+    def __call__(self) -> NDArray[np.int64]:
+        counts = np.array(self.counts)
+        rows_before = counts.cumsum() - counts
+        positions: NDArray[np.int64] = np.repeat(self.firsts - rows_before, counts)
+        positions += np.arange(len(positions))
+        return positions
 
 
 @dataclass(frozen=True)
@@ -33,6 +50,7 @@ class Batch:
     origin: int | NDArray[np.int64] | Callable[[], NDArray[np.int64]]
     # Columns that came from text, whose type is yet to be decided, and whether each has decimal commas.
     untyped: Mapping[str, bool] = field(default_factory=dict)
+    passes_where: bool = False  # every row is known to, so the columns that would show it may be absent
 
     def positions(self) -> NDArray[np.int64]:
         if isinstance(self.origin, int):
@@ -50,6 +68,8 @@ class Batch:
     def files(self) -> list[int]:
         if isinstance(self.origin, int):
             return [self.origin >> ROW_BITS]
+        if isinstance(self.origin, Stretches):
+            return list({first >> ROW_BITS for first in self.origin.firsts})
         numbers = self.file_numbers()
         return list({*numbers[:1].tolist(), *numbers[1:][numbers[1:] != numbers[:-1]].tolist()})
 
@@ -62,8 +82,13 @@ class Batch:
         return InputError(f"{place}: {value} {problem}", place)
 
     def filter(self, keep: pl.Series) -> Batch:
+        if keep.all(ignore_nulls=False):
+            return self
         positions = self._bare().positions
-        return replace(self, frame=self.frame.filter(keep), origin=lambda: positions()[keep.to_numpy()])
+        # Column by column, since a frame would hand the work to other threads, whose caches lack the rows.
+        columns = [column.filter(keep) for column in self.frame]
+        frame = pl.DataFrame(columns) if columns else self.frame.filter(keep)
+        return replace(self, frame=frame, origin=lambda: positions()[keep.to_numpy()])
 
     def take(self, rows: NDArray[np.integer]) -> Batch:
         positions = self._bare().positions
@@ -117,6 +142,11 @@ def as_pieces(batches: Iterable[Batch]) -> Iterator[Piece]:
     return ([part] for batch in batches if batch.frame.height for part in batch.slices())
 
 
+def rows_that_fit(rows: int, values: int) -> int:
+    """How many of these rows hold a batch's worth of values."""
+    return max(1, BATCH_VALUES * rows // max(values, 1))
+
+
 def describe(places: Sequence[str], position: int) -> Place:
     number, row = divmod(position, 1 << ROW_BITS)
     if isinstance(places, Places) and number in places.rows_before:
@@ -127,17 +157,18 @@ def describe(places: Sequence[str], position: int) -> Place:
 def coalesce(batches: Iterable[Batch], rows: int = 4 * SMALL_ROWS) -> Iterator[Batch]:
     """Join neighbouring small batches of one shape, since each batch has a fixed cost."""
     held: list[Batch] = []
-    count = 0
+    filled = 0.0  # as a share of a full batch
     for batch in batches:
-        large = 4 * batch.frame.height >= rows
+        share = max(batch.frame.height / rows, batch.frame.estimated_size() / _BATCH_BYTES)
+        large = share >= 1 / 4
         if held and (large or not _alike(held[0], batch)):
             yield _joined(held)
-            held, count = [], 0
+            held, filled = [], 0.0
         held.append(batch)
-        count += batch.frame.height
-        if large or count >= rows:
+        filled += share
+        if large or filled >= 1:
             yield _joined(held)
-            held, count = [], 0
+            held, filled = [], 0.0
     if held:
         yield _joined(held)
 

@@ -4,7 +4,7 @@ Python values become columns through Polars, never `pa.array` or `pa.scalar`, wh
 """
 
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -39,15 +39,19 @@ class FrameMaker:
         self._latest: dict[tuple[int, str], tuple[Any, pl.Series]] = {}
 
     def of(
-        self, projection: Projection, read: Any, spans: Sequence[Span], constants: Mapping[str, pl.Series] = {}
+        self,
+        projection: Projection,
+        read: Any,
+        spans: Sequence[Span],
+        constants: Mapping[str, pl.Series] = {},
+        left_out: Collection[str] = (),
     ) -> pl.DataFrame:
         """The requested columns, for rows that were read from these spans. `constants` have one value, and were not."""
-        stored = [name for name, origin in projection.origins.items() if origin.path and name not in constants]
+        origins = {name: origin for name, origin in projection.origins.items() if name not in left_out}
+        stored = [name for name, origin in origins.items() if origin.path and name not in constants]
         try:
-            table = projection.stored_columns(read, stored)
-            coded = [field.name for field in table.schema if field.name in self._keys and _is_coded_text(field)]
-            columns = [self._categorical(name, table[name]) for name in coded]
-            for name, origin in projection.origins.items():
+            columns = self._converted(projection, read, [name for name in stored if name not in projection.plain])
+            for name, origin in origins.items():
                 if name in constants:
                     columns.append(self._repeated(constants[name], spans))
                 elif origin.numbering is not None:
@@ -55,13 +59,23 @@ class FrameMaker:
                 elif origin.path is None:
                     logged = pa.chunked_array([projection.logged(name, span.file) for span in spans])
                     columns.append(self._repeated(series_of(name, logged), spans))
-            if not (plain := {name: i for i, name in enumerate(stored) if name not in coded}):
+            if not (plain := {name: projection.plain[name] for name in stored if name in projection.plain}):
                 return pl.DataFrame(columns) if columns else pl.DataFrame(height=read.num_rows)
-            with_codes_checked(table.select(list(plain)))
-            frame = from_arrow(table, plain)
+            frame = pl.DataFrame(read.select(list(plain.values())).rename_columns(list(plain)))
             return frame.hstack(columns) if columns else frame
         except LIBRARY_ERRORS as error:
             raise spans[0].file.unreadable(error) from None
+
+    def _converted(self, projection: Projection, read: Any, names: Sequence[str]) -> list[pl.Series]:
+        if not names:
+            return []
+        table = projection.stored_columns(read, names)
+        coded = [field.name for field in table.schema if field.name in self._keys and _is_coded_text(field)]
+        columns = [self._categorical(name, table[name]) for name in coded]
+        if others := {name: i for i, name in enumerate(names) if name not in coded}:
+            with_codes_checked(table.select(list(others)))
+            columns += from_arrow(table, others).get_columns()
+        return columns
 
     def _repeated(self, values: pl.Series, spans: Sequence[Span]) -> pl.Series:
         """From one value for each span."""

@@ -3,7 +3,8 @@
 import base64
 import contextlib
 import datetime as dt
-from collections.abc import Iterable, Iterator, Sequence
+import io
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -36,16 +37,16 @@ class Footer(NamedTuple):
             buffer_size = SMALL_OBJECT if file.filesystem else 1 << 16
             yield _reader(source, metadata=self.reader.metadata, buffer_size=buffer_size, read_dictionary=dictionaries)
 
-    def read_columns(self, numbers: Iterable[int], dictionaries: Sequence[int]) -> list[Any]:
-        """Whole top-level columns of a small file, which costs less than asking for them as a table."""
+    def read_whole(self, leaves: Sequence[int], dictionaries: Sequence[int]) -> Any:
+        """Some leaf columns of a small file, as a table."""
         try:
             reader, rows = self.reader, sum(self.counts)
             if dictionaries:
                 reader = _reader(pa.BufferReader(self.content), metadata=reader.metadata, read_dictionary=dictionaries)
-            columns = [reader.read_column(number) for number in numbers]
-            if any(len(column) != rows for column in columns):
+            table = reader.read_all(leaves, use_threads=False)
+            if table.num_rows != rows:
                 raise ValueError(f"a column does not have the file's {rows:,} rows")
-            return columns
+            return table
         except (pa.ArrowException, OSError, ValueError) as error:
             raise self.file.unreadable(error) from None
 
@@ -82,9 +83,12 @@ def read_footer(number: int, file: File) -> Footer:
         message = "Parquet cannot be read from a pipe, since its index is at its end. Give the file's path."
         raise InputError(message, Place(file.place))
     try:
-        with file.open() as source:
-            content = source.read_buffer(file.size) if is_small(file) else None
-            reader = _reader(source if content is None else pa.BufferReader(content))
+        content = _content(file, file.size) if is_small(file) else None
+        if content is None:
+            with file.open() as source:
+                reader = _reader(source)
+        else:
+            reader = _reader(pa.BufferReader(content))
         metadata = reader.metadata
         counts = [metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)]
         if sum(counts) != metadata.num_rows:
@@ -100,6 +104,12 @@ def read_footer(number: int, file: File) -> Footer:
             f"{file.name} is not a whole Parquet file: it is truncated, damaged or still being written ({cause}).",
             Place(file.place),
         ) from None
+
+
+def _content(file: File, size: int) -> Any:
+    """Python opens a local file in half the time that pyarrow takes."""
+    with file.open() if file.filesystem else io.FileIO(file.location) as source:
+        return pa.py_buffer(source.read(size))
 
 
 def _reader(source: Any, **options: Any) -> Any:

@@ -9,7 +9,16 @@ import polars as pl
 import pyarrow as pa
 
 from streammetrics.options import Reading
-from streammetrics.sources.batch import BATCH_ROWS, ROW_BITS, SMALL_ROWS, Batch, Piece, as_pieces, coalesce
+from streammetrics.sources.batch import (
+    BATCH_ROWS,
+    ROW_BITS,
+    SMALL_ROWS,
+    Batch,
+    Piece,
+    as_pieces,
+    coalesce,
+    rows_that_fit,
+)
 from streammetrics.sources.columnar import FrameMaker, Span, read_with_polars
 from streammetrics.sources.files import File
 from streammetrics.sources.projection import Projection
@@ -49,11 +58,19 @@ def _resized(batches: Iterable[Any]) -> Iterator[Any]:
     """As tables of a useful size."""
     held, rows = [], 0
     for batch in batches:
-        for start in range(0, batch.num_rows, BATCH_ROWS):
-            held.append(batch.slice(start, BATCH_ROWS))
+        step = min(BATCH_ROWS, rows_that_fit(batch.num_rows, sum(map(_values_in, batch.columns))))
+        for start in range(0, batch.num_rows, step):
+            held.append(batch.slice(start, step))
             rows += held[-1].num_rows
-            if rows >= SMALL_ROWS:
+            if rows >= min(SMALL_ROWS, step):
                 yield pa.Table.from_batches(held)
                 held, rows = [], 0
     if held:
         yield pa.Table.from_batches(held)
+
+
+def _values_in(column: Any) -> int:
+    if pa.types.is_struct(column.type):
+        return sum(map(_values_in, column.flatten()))
+    is_list = isinstance(column.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+    return max(len(column), _values_in(column.values)) if is_list else len(column)

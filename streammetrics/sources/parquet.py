@@ -5,7 +5,7 @@ Rows are then scored while they are still in the core's cache, and a thread hold
 
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
@@ -13,17 +13,26 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streammetrics.options import Reading
-from streammetrics.resources.threads import REQUESTS, ordered_map
-from streammetrics.sources.batch import BATCH_ROWS, ROW_BITS, SMALL_ROWS, Batch, Piece, as_pieces
+from streammetrics.resources.threads import REQUESTS, ordered_map, thread_count
+from streammetrics.sources.batch import (
+    BATCH_VALUES,
+    ROW_BITS,
+    SMALL_ROWS,
+    Batch,
+    Piece,
+    Stretches,
+    as_pieces,
+)
 from streammetrics.sources.columnar import FrameMaker, Span, read_with_polars
 from streammetrics.sources.files import File
 from streammetrics.sources.footers import Footer, is_small, read_footer
+from streammetrics.sources.nulls import with_nan_for_null
 from streammetrics.sources.request import Request
 from streammetrics.sources.row_groups import Selector
+from streammetrics.sources.runs import DECODED_ROWS, Run, runs_of
 
 T = TypeVar("T")
 
-_BATCH_ROWS = BATCH_ROWS // 2
 _BUNDLE_BYTES = 1 << 22  # of small files in a piece
 _WORTH_CODING = 1000  # rows from which hashing a small file's keys costs more than opening it again for their codes
 _OPENING = 1 << 14  # what it costs to open a file, in bytes that could have been decoded instead
@@ -34,7 +43,8 @@ def read_parquet_files(
 ) -> Iterator[Piece]:
     """A piece is some row groups of a large file, or several small files."""
     decoder, is_remote = _Decoder(places, request), bool(files[0][1].filesystem)
-    for small, run in itertools.groupby(files, lambda item: is_small(item[1])):
+    for small, neighbours in itertools.groupby(files, lambda item: is_small(item[1])):
+        run = list(neighbours)
         if small and not is_remote:
             for bundle in _bundles(run, lambda item: item[1]):
                 yield decoder.whole_files(itertools.starmap(read_footer, bundle))
@@ -43,10 +53,20 @@ def read_parquet_files(
         if small:
             yield from map(decoder.whole_files, _bundles(footers, lambda footer: footer.file))
             continue
-        for footer in footers:
-            pieces = decoder.pieces(footer)
-            # A lone piece would keep one thread busy, so this thread decodes and the others score.
-            yield from as_pieces(pieces[0]) if len(files) == len(pieces) == 1 else pieces
+        pieces = itertools.chain.from_iterable(map(decoder.pieces, footers))
+        is_last = run[-1] is files[-1]
+        yield from _sharing_the_last(pieces, thread_count(reading.threads)) if is_last else pieces
+
+
+def _sharing_the_last(pieces: Iterable[Piece], threads: int) -> Iterator[Piece]:
+    """If the last piece would keep only one thread busy, this thread decodes it and the others score."""
+    followed = itertools.pairwise(itertools.chain(pieces, [None]))
+    for number, (piece, following) in enumerate(followed):
+        assert piece is not None
+        if following is None and threads > 1 and number % threads == 0:
+            yield from as_pieces(piece)
+        else:
+            yield piece
 
 
 def _bundles(items: Iterable[T], file_of: Callable[[T], File]) -> Iterator[list[T]]:
@@ -61,68 +81,47 @@ def _bundles(items: Iterable[T], file_of: Callable[[T], File]) -> Iterator[list[
         yield bundle
 
 
-class _Run(NamedTuple):
-    """Neighbouring row groups that are read in one way."""
-
-    groups: range
-    start: int  # the number of its first row, from 0
-    constants: dict[str, pl.Series]
-
-
 class _Decoder:
     def __init__(self, places: Sequence[str], request: Request) -> None:
         self._places, self._request = places, request
         self._frames = FrameMaker(request)
         self._latest: Selector | None = None
 
-    def pieces(self, footer: Footer) -> list[Piece]:
-        """The row groups that are wanted, in runs that are each enough for a few batches."""
+    def pieces(self, footer: Footer) -> Iterator[Piece]:
         if footer.reader is None:
-            return [read_with_polars(pl.scan_parquet, footer.number, footer.file, self._places, self._request)]
-        if not any(footer.counts):
-            return []
-        selector = self._selector(footer, self._latest)
-        starts = list(itertools.accumulate(footer.counts, initial=0))
-        runs: list[_Run] = []
-        for group in footer.groups():
-            start, rows = starts[group], footer.counts[group]
-            if not selector.may_keep(footer, group):
-                self._skip(Span(footer.number, footer.file, start, rows))
-                continue
-            # Alone, a small row group would make too small a batch.
-            constants = selector.constants(footer, group) if rows >= SMALL_ROWS else {}
-            last = runs[-1] if runs and runs[-1].groups.stop == group else None
-            if last and _are_alike(last.constants, constants) and start - last.start < 3 * _BATCH_ROWS:
-                runs[-1] = last._replace(groups=range(last.groups.start, group + 1))
-            else:
-                runs.append(_Run(range(group, group + 1), start, constants))
-        return [self._row_groups(footer, selector, run) for run in runs]
+            yield read_with_polars(pl.scan_parquet, footer.number, footer.file, self._places, self._request)
+        elif any(footer.counts):
+            selector = self._selector(footer, self._latest)
+            for run in runs_of(footer, selector, self._skip):
+                yield self._row_groups(footer, selector, run)
 
     def whole_files(self, footers: Iterable[Footer]) -> Iterator[Batch]:
         """Small files of one schema are joined, since each batch has a fixed cost."""
         selector, coded = self._latest, list[int]()
-        columns: list[list[Any]] = []  # of each file
+        tables: list[Any] = []
         spans: list[Span] = []
-        held = 0
+        held_rows = held_values = 0
         for footer in footers:
             rows = sum(footer.counts)
             own = self._selector(footer, selector) if 0 < rows < SMALL_ROWS else None
+            values = sum(own.values(footer, group) for group in footer.groups()) if own else 0
             own_coded = own.dictionaries(footer, 0) if own and rows >= _WORTH_CODING else []
-            if selector and spans and (own is not selector or own_coded != coded or held >= _BATCH_ROWS):
-                yield from self._batch(selector, _joined(selector.fields, columns, held), spans)
-                columns, spans, held = [], [], 0
-            if own is None:
+            is_full = held_rows >= DECODED_ROWS or held_values + values > BATCH_VALUES
+            if selector and spans and (own is not selector or own_coded != coded or is_full):
+                yield from self._batch(selector, _joined(tables), spans)
+                tables, spans, held_rows, held_values = [], [], 0, 0
+            if own is None or values > BATCH_VALUES:
                 yield from itertools.chain.from_iterable(self.pieces(footer))
                 continue
             selector, coded, span = own, own_coded, Span(footer.number, footer.file, 0, rows)
-            if self._request.where and not any(selector.may_keep(footer, group) for group in footer.groups()):
+            if self._request.where and not any(own.may_keep(own.bounds(footer, group)) for group in footer.groups()):
                 self._skip(span)
                 continue
-            columns.append(footer.read_columns(selector.fields.values(), coded))
+            tables.append(footer.read_whole(selector.all_leaves, coded))
             spans.append(span)
-            held += rows
+            held_rows, held_values = held_rows + rows, held_values + values
         if selector and spans:
-            yield from self._batch(selector, _joined(selector.fields, columns, held), spans)
+            yield from self._batch(selector, _joined(tables), spans)
 
     def _selector(self, footer: Footer, likely: Selector | None) -> Selector:
         """Neighbouring files mostly have one schema, which is then studied once."""
@@ -130,13 +129,14 @@ class _Decoder:
             likely = self._latest = Selector(footer, self._request)
         return likely
 
-    def _row_groups(self, footer: Footer, selector: Selector, run: _Run) -> Iterator[Batch]:
+    def _row_groups(self, footer: Footer, selector: Selector, run: Run) -> Iterator[Batch]:
         constants, start = run.constants, run.start
+        unread = self._request.where_only if run.passes_where else ()
         with footer.opened(selector.dictionaries(footer, run.groups.start)) as reader:
 
             def decoded(left_out: Collection[str]) -> Any:
-                leaves = selector.leaves(left_out)
-                return reader.iter_batches(_BATCH_ROWS, list(run.groups), leaves, use_threads=False)
+                leaves = selector.leaves({*left_out, *unread})
+                return reader.iter_batches(run.batch_rows, list(run.groups), leaves, use_threads=False)
 
             reads = decoded(constants)
             if not self._request.times.isdisjoint(constants):
@@ -145,16 +145,23 @@ class _Decoder:
                     constants = {name: value for name, value in constants.items() if name not in self._request.times}
                     reads = decoded(constants)
             for read in reads:
-                yield from self._batch(
-                    selector, read, [Span(footer.number, footer.file, start, read.num_rows)], constants
-                )
+                span = Span(footer.number, footer.file, start, read.num_rows)
+                yield from self._batch(selector, read, [span], constants, run.passes_where)
                 start += read.num_rows
 
     def _batch(
-        self, selector: Selector, read: Any, spans: list[Span], constants: Mapping[str, pl.Series] = {}
+        self,
+        selector: Selector,
+        read: Any,
+        spans: list[Span],
+        constants: Mapping[str, pl.Series] = {},
+        passes_where: bool = False,
     ) -> Iterator[Batch]:
         """What was read from these spans, without the deleted rows. Nothing, if all are deleted."""
-        batch = Batch(self._frames.of(selector.projection, read, spans, constants), self._places, _origin(spans))
+        read = with_nan_for_null(read, selector.floats)
+        unread = self._request.where_only if passes_where else ()
+        frame = self._frames.of(selector.projection, read, spans, constants, unread)
+        batch = Batch(frame, self._places, _origin(spans), passes_where=passes_where)
         if any(span.file.deleted for span in spans):
             batch = batch.filter(pl.Series(~np.concatenate([_deleted_in(span) for span in spans])))
         if batch.frame.height:
@@ -165,28 +172,20 @@ class _Decoder:
         self._request.on_skip([span.number], span.rows - deleted)
 
 
-def _are_alike(one: dict[str, pl.Series], other: dict[str, pl.Series]) -> bool:
-    return one.keys() == other.keys() and all(one[name].equals(other[name]) for name in one)
+def _joined(tables: list[Any]) -> Any:
+    """Each column of numbers in one chunk. Joining dictionaries would trust codes that are not yet checked."""
+    if not tables[0].num_columns:
+        return pa.table({"": pa.nulls(sum(table.num_rows for table in tables))})
+    table = pa.concat_tables(tables)
+    for i, field in enumerate(table.schema):
+        if pa.types.is_primitive(field.type):
+            table = table.set_column(i, field, table.column(i).combine_chunks())
+    return table
 
 
-def _joined(names: Iterable[str], files: list[list[Any]], rows: int) -> Any:
-    """The columns of several files as one table."""
-    table = {}
-    for name, columns in zip(names, zip(*files, strict=True), strict=True):
-        chunked = pa.chunked_array([chunk for column in columns for chunk in column.chunks])
-        table[name] = chunked.combine_chunks() if pa.types.is_primitive(chunked.type) else chunked
-    return pa.table(table) if table else pa.table({"": pa.nulls(rows)})
-
-
-def _origin(spans: list[Span]) -> int | NDArray[np.int64]:
+def _origin(spans: list[Span]) -> int | Stretches:
     firsts = [(span.number << ROW_BITS) + span.start + 1 for span in spans]
-    if len(spans) == 1:
-        return firsts[0]
-    counts = np.array([span.rows for span in spans])
-    rows_before = counts.cumsum() - counts
-    positions: NDArray[np.int64] = np.repeat(firsts - rows_before, counts)
-    positions += np.arange(len(positions))
-    return positions
+    return firsts[0] if len(spans) == 1 else Stretches(firsts, [span.rows for span in spans])
 
 
 def _deleted_in(span: Span) -> NDArray[np.bool_]:

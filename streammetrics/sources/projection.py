@@ -38,6 +38,13 @@ class Projection:
         self.origins = {name: offered[i][1] for name, i in found.items()}
         self.fields = sorted({origin.path[0] for origin in self.origins.values() if origin.path})  # that must be read
         self.is_numbered = any(origin.numbering is not None for _, origin in offered)
+        # The stored names of the columns that are plain numbers, which need no conversion.
+        self.plain = {name: own.path[0] for name, own in self.origins.items() if own.path and self._is_plain(name)}
+
+    def _is_plain(self, name: str) -> bool:
+        kind, path = self.origins[name].kind, self.origins[name].path or ()
+        is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind)
+        return is_number and len(path) == 1 and self.stored[path].type == kind and not self.annotation(name)
 
     def _in_table(self, column: Column) -> Origin:
         ids = {_field_id(field): path for path, field in self.stored.items()}

@@ -34,6 +34,9 @@ class Request:
     times: frozenset[str] = frozenset()  # will be read as times
     optional: frozenset[str] = frozenset()
     where: Filter | None = None  # a reader may skip files and row groups whose every row this would drop
+    # Where statistics show that every row passes, a reader may mark its batches so, and leave out `where_only`.
+    keeps_all: Callable[[Mapping[str, Any]], bool] = lambda bounds: False
+    where_only: frozenset[str] = frozenset()
     # Set if each row's time serves only for its bucket and for the newest scored time, and no row is filtered out.
     clock: Clock | None = None
     on_skip: Callable[[list[int], int], None] = lambda files, rows: None

@@ -13,7 +13,8 @@ from streammetrics.sources.footers import Extent, Footer, extent_of
 from streammetrics.sources.projection import Projection, is_text
 from streammetrics.sources.request import Request
 
-_MOST_HELD = 1 << 20  # rows of a group, which must all be seen before its times can be left unread
+# The rows and values of a group, which must all be seen before its times can be left unread.
+_MOST_ROWS_HELD, _MOST_VALUES_HELD = 1 << 20, 1 << 23
 
 
 class Selector:
@@ -35,8 +36,10 @@ class Selector:
             for name, origin in self.projection.origins.items()
             if origin.path
         }
-        # The top-level columns that hold them, with their numbers.
-        self.fields = {name: self._arrow_schema.names.index(name) for name in self.projection.fields}
+        self.all_leaves = self.leaves(left_out=())
+        self._in_lists = [leaf for leaf in self.all_leaves if self._leaf_schema.column(leaf).max_repetition_level]
+        plain = {stored for name, stored in self.projection.plain.items() if name in request.numbers}
+        self.floats = [name for name in plain if self._arrow_schema.field(name).type in (pa.float32(), pa.float64())]
         self._keys = [name for name in self._leaves if name in request.keys]
         self._text_keys = [self._leaves[name][0] for name in self._keys if is_text(self.projection.origins[name].kind)]
 
@@ -56,6 +59,11 @@ class Selector:
     def leaves(self, left_out: Collection[str]) -> list[int]:
         return sorted({leaf for name, leaves in self._leaves.items() if name not in left_out for leaf in leaves})
 
+    def values(self, footer: Footer, group: int) -> int:
+        """How many a row group has in the wanted columns, counting each element of a list."""
+        in_lists = sum(footer.reader.metadata.row_group(group).column(leaf).num_values for leaf in self._in_lists)
+        return int(in_lists + footer.counts[group] * (len(self.all_leaves) - len(self._in_lists)))
+
     def dictionaries(self, footer: Footer, group: int) -> list[int]:
         """The leaves of keys that are best left coded. Text that is not takes five bytes a value at the least."""
         if not self._text_keys:
@@ -63,10 +71,17 @@ class Selector:
         chunks = footer.reader.metadata.row_group(group)
         return [leaf for leaf in self._text_keys if chunks.column(leaf).total_uncompressed_size < 5 * chunks.num_rows]
 
-    def may_keep(self, footer: Footer, group: int) -> bool:
-        """False if the row group's statistics and the file's partitions show that no row can pass `where`."""
+    def may_keep(self, bounds: dict[str, Any]) -> bool:
+        """False if no row within these bounds can pass `where`."""
+        return self._request.where is None or self._request.where.may_keep(bounds)
+
+    def keeps_all(self, bounds: dict[str, Any]) -> bool:
+        return self._request.keeps_all(bounds)
+
+    def bounds(self, footer: Footer, group: int) -> dict[str, Any]:
+        """What the row group's statistics and the file's partitions show of the columns that `where` reads."""
         if (where := self._request.where) is None:
-            return True
+            return {}
         from streammetrics.sources.sql import Bounds  # a scan without `where` is spared SQL's imports
 
         bounds: dict[str, Any] = {}
@@ -81,7 +96,7 @@ class Selector:
             elif origin and origin.column and not origin.path and not isinstance(origin.kind, pa.BaseExtensionType):
                 value = self.projection.logged(name, footer.file)[0].as_py()
                 bounds[name] = Bounds(value, value, value is None)
-        return where.may_keep(bounds)
+        return bounds
 
     def constants(self, footer: Footer, group: int) -> dict[str, pl.Series]:
         """The columns of a row group for which one value will do, so that they need no decoding."""
@@ -98,7 +113,9 @@ class Selector:
     def _sole_bucket(self, footer: Footer, group: int) -> dict[str, pl.Series]:
         """A row group's latest time, by its column, if that can stand for all its times while no number is missing."""
         clock, rows = self._request.clock, footer.counts[group]
-        if clock is None or footer.file.deleted or rows > _MOST_HELD:
+        if clock is None or footer.file.deleted or rows > _MOST_ROWS_HELD:
+            return {}
+        if self.values(footer, group) > _MOST_VALUES_HELD:
             return {}
         [time] = self._request.times
         origins = self.projection.origins

@@ -100,9 +100,11 @@ class Preparation:
             keys=frozenset([*keys, *features]) - {*in_sql, *numbers, *others},
             times=frozenset([spec.time] if spec.time else []) - made,
             optional=frozenset(optional) - {*spec.keys, *in_sql},
-            where=self._where if self._filters_first else None,
             clock=self._clock if only_latest_times and not spec.is_probabilistic else None,
         )
+        if (where := self._where) and self._filters_first:
+            where_only = frozenset(where.columns) - self._used - {*spec.keys}
+            self.request = replace(self.request, where=where, keeps_all=where.keeps_all, where_only=where_only)
 
     def prepare(self, batch: Batch) -> Rows | None:
         """None if no row is left."""
@@ -145,7 +147,7 @@ class Preparation:
         return Expression(option, sql, {spec.time: self._reading.time_format} if spec.time else {}, spec.tz, spec.by)
 
     def _filter(self, batch: Batch) -> Batch:
-        if self._where is None or not batch.frame.height:
+        if self._where is None or batch.passes_where or not batch.frame.height:
             return batch
         keep = self._where.keeps(batch)
         kept = [column for column in batch.frame if column.name in self._used]

@@ -15,8 +15,10 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import streammetrics as sm
+from streammetrics.kernels.compiling import bounds_checked
 from streammetrics.options import Reading
 from streammetrics.options.spans import Span
+from streammetrics.sources.batch import BATCH_VALUES
 from streammetrics.sources.request import Request
 from streammetrics.sources.source import Source
 from streammetrics.sources.times import Clock
@@ -65,7 +67,8 @@ def test_int96_times_are_what_their_writer_says_they_were(score, here, zone):
 @pytest.mark.parametrize("row_group", [3, 25, 50])
 def test_row_groups_of_any_size_are_streamed(groups, refusal, here, monkeypatch, keys, row_group):
     monkeypatch.setattr("streammetrics.sources.parquet.SMALL_ROWS", 1)
-    monkeypatch.setattr("streammetrics.sources.parquet._BATCH_ROWS", 4)
+    monkeypatch.setattr("streammetrics.sources.runs.SMALL_ROWS", 1)
+    monkeypatch.setattr("streammetrics.sources.runs.DECODED_ROWS", 4)
     table = {"P": [1, 3] * 25, "k": keys * 25, "y": [0] * 50, "x": [0] * 44 + [float("inf")] * 6, "y.z": [1] * 50}
     pq.write_table(pa.table(table), "a.parquet", row_group_size=row_group)
     assert groups("a.parquet") == {keys[0]: 1, keys[1]: 3}
@@ -209,6 +212,9 @@ def test_statistics_never_change_an_answer(score, here, sorted_rows, writer):
         "day = '2024-01-03'",
         "big > 9223372036854775807",
         "price > 2.5",
+        "gap >= 1",
+        "i >= 40000 AND k <> 'f'",
+        "i < 80000 OR x > 0.25",
     ):
         found, expected = score("a.parquet", where=where), score(frame, where=where)
         assert (where, found["n"], found["mae"]) == (where, expected["n"], pytest.approx(expected["mae"]))
@@ -230,6 +236,49 @@ def test_row_groups_that_fail_where_are_not_decoded(score, refusal, here, sorted
     assert "cannot be read" in refusal("t")
     for where in ("i >= 160000", "k = 'f'", "t >= '2024-01-02 20:26:40'", "store = 8 OR i >= 160000 AND p < 2"):
         assert score("t", where=where)["n"] == 40_000
+
+
+def test_a_column_that_passes_where_throughout_a_row_group_is_not_decoded(score, refusal, here, sorted_rows):
+    WRITERS["pyarrow"](sorted_rows, "a.parquet")
+    spoil("a.parquet", 3, sorted_rows.columns.index("i"))
+    assert score("a.parquet", where="i >= 100000")["n"] == 100_000
+    assert score("a.parquet", where="i >= 100000", derive={"p": "2", "y": "0"})["ssr"] == 400_000
+    assert "cannot be read" in refusal("a.parquet", where="i >= 100000", weight="i")
+
+
+@pytest.mark.parametrize("kind", [pa.float32(), pa.float64()])
+@pytest.mark.parametrize("rows", [3, 64, 1000, 300_001])
+def test_null_floats_are_missing(score, here, kind, rows):
+    random = np.random.default_rng(rows)
+    y, p = random.integers(1, 100, (2, rows)).astype(float)
+    no_y, no_p = random.random((2, rows)) < [[0.03], [0.5]]
+    no_y[0] = no_p[0] = False
+    no_y[-1] = True
+    table = pa.table({"y": pa.array(y, kind, mask=no_y), "p": pa.array(p, kind, mask=no_p)})
+    for name in ("a.parquet", "b.parquet"):
+        pq.write_table(table.slice(name == "b.parquet"), name, row_group_size=70_001)
+    errors = abs(p - y)[~no_y & ~no_p]
+    with bounds_checked():
+        found = score("*.parquet")
+    assert (found["n"], found["ssr"]) == (2 * len(errors) - 1, 2 * (errors**2).sum() - errors[0] ** 2)
+    assert score("a.parquet", where="y IS NOT NULL", derive={"p": "COALESCE(p, y)"})["n"] == (~no_y).sum()
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.arrow"])
+@pytest.mark.parametrize(("rows", "columns", "length"), [(3000, 1, 4000), (200_000, 1, 50), (200_000, 50, None)])
+def test_batches_are_sized_by_their_values(here, name, rows, columns, length):
+    values = pa.array(np.zeros(rows * (length or 1)))
+    values = pa.ListArray.from_arrays(np.arange(rows + 1) * length, values) if length else values
+    table = pa.table({f"x{i}": values for i in range(columns)})
+    if name == "a.parquet":
+        pq.write_table(table, name)
+    else:
+        with pa.ipc.new_file(name, table.schema) as writer:
+            writer.write_table(table)
+    pieces = Source.of(name, Reading()).pieces(Request(tuple(table.column_names)), Reading())
+    heights = [batch.frame.height for piece in pieces for batch in piece]
+    assert sum(heights) == rows
+    assert BATCH_VALUES / 2 < max(heights) * columns * (length or 1) <= BATCH_VALUES
 
 
 def test_a_key_that_is_constant_in_a_row_group_is_not_decoded(score, here, sorted_rows):

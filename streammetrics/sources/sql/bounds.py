@@ -1,4 +1,4 @@
-"""Whether any row within given bounds could pass a filter. Whatever is not understood could."""
+"""Whether rows within given bounds could pass a filter, or fail it. Whatever is not understood could do either."""
 
 import datetime as dt
 import functools
@@ -50,9 +50,7 @@ class Judge:
                 enough = all if wanted == (name == "AND") else any
                 return enough(self.may_be(wanted, condition, known) for condition in conditions)
             case Call("IS NULL", (Column(name),)) if isinstance(bounds := known.get(name), Bounds):
-                all_null = bounds.low is None
-                may_be_null = all_null or bounds.has_nulls or isinstance(bounds.low, float)  # NaN is not counted
-                return may_be_null if wanted else not all_null
+                return _may_be_null(bounds) if wanted else bounds.low is not None
             case Column(name) if isinstance(bounds := known.get(name), Bounds) and isinstance(bounds.low, bool):
                 return wanted in (bounds.low, bounds.high)
             case Call(name, (Column(column), *others)) if name in (*_MIRRORED, "IN", "BETWEEN"):
@@ -60,6 +58,20 @@ class Judge:
             case Call(name, (other, Column(column))) if name in _MIRRORED:
                 return self._may_compare(wanted, _MIRRORED[name], column, [other], known)
         return True
+
+    def must_be(self, wanted: bool, node: Node, known: Known) -> bool:
+        """Whether a condition is sure to be true, or sure to be false, and so is never null."""
+        match node:
+            case Call("NOT", (condition,)):
+                return self.must_be(not wanted, condition, known)
+            case Call("AND" | "OR" as name, conditions):
+                enough = all if wanted == (name == "AND") else any
+                return enough(self.must_be(wanted, condition, known) for condition in conditions)
+        # A condition that is understood is null only where one of its columns is, or else in every row.
+        bounds = [each for name in columns_in(node) if isinstance(each := known.get(name), Bounds)]
+        if any(map(_may_be_null, bounds)):
+            return False
+        return self.may_be(wanted, node, known) and not self.may_be(not wanted, node, known)
 
     def _may_compare(self, wanted: bool, name: str, column: str, others: Sequence[Node], known: Known) -> bool:
         bounds = known.get(column)
@@ -111,8 +123,15 @@ class Judge:
         return min(readings) - _CLOCK_CHANGE, max(readings) + _CLOCK_CHANGE
 
 
+def _may_be_null(bounds: Bounds) -> bool:
+    return bounds.low is None or bounds.has_nulls or isinstance(bounds.low, float)  # NaN is not counted
+
+
+_time_in = functools.lru_cache(maxsize=256)(time_in)  # each row group asks about the same constants
+
+
 def _timestamp(time: Any) -> dt.datetime:
-    if isinstance(time, str) and (written := time_in(time)):
+    if isinstance(time, str) and (written := _time_in(time)):
         time = written.constant
     if not isinstance(time, dt.datetime):
         return dt.datetime.combine(time, dt.time())

@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,8 +29,6 @@ class Outcome(NamedTuple):
 
 
 class Expression:
-    """`renames` maps names in the text to the columns that they stand for."""
-
     def __init__(
         self,
         option: str,
@@ -39,17 +36,16 @@ class Expression:
         time_formats: Mapping[str, str | None],
         tz: str | None,
         keys: Collection[str] = (),
-        renames: Mapping[str, str] = MappingProxyType({}),
     ) -> None:
         from streammetrics.sources.sql.syntax import parse  # sqlglot takes 0.1 s to import
 
-        self._arguments = (option, sql, dict(time_formats), tz, tuple(keys), dict(renames))
+        self._arguments = (option, sql, dict(time_formats), tz, tuple(keys))
         self._option, self._label = option, f"`{option}` {sql!r}"
         self._columns = Columns(time_formats, tz, keys)
         self._program = functools.lru_cache(maxsize=1024)(self._compile)
         self._judge = Judge(self._columns, self._value_for)
         try:
-            self._tree = parse(sql, FUNCTIONS, renames)
+            self._tree = parse(sql, FUNCTIONS)
             self.columns = tuple(columns_in(self._tree))
             self._computes = any(isinstance(part, Call) and part.name in _WIDENING for part in walk(self._tree))
             # A null suits every use, so whatever is refused here would be for any data.
@@ -85,6 +81,10 @@ class Expression:
     def may_keep(self, bounds: Known) -> bool:
         """False only if no row can pass. A column maps to its Bounds, or to the text of its folder, or is left out."""
         return self._judge.may_be(True, self._tree, bounds)
+
+    def keeps_all(self, bounds: Known) -> bool:
+        """True only if every row passes."""
+        return self._judge.must_be(True, self._tree, bounds)
 
     def _outcome(self, batch: Batch, exact: bool) -> Outcome:
         if self.copies:

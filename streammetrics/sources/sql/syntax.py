@@ -1,6 +1,6 @@
 """From text to a tree. This is the only module that imports sqlglot."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from decimal import Decimal
 from typing import Any
 
@@ -56,7 +56,7 @@ _ELSEWHERE = {  # functions of other dialects, and what DuckDB has in their plac
 }
 
 
-def parse(sql: str, functions: Collection[str], renames: Mapping[str, str]) -> Node:
+def parse(sql: str, functions: Collection[str]) -> Node:
     try:
         statements = _DIALECT.parser().parse(_marked(_DIALECT.tokenize(sql), functions), sql)
     except sqlglot.ParseError as error:
@@ -73,7 +73,7 @@ def parse(sql: str, functions: Collection[str], renames: Mapping[str, str]) -> N
             "It looks at more than one row, so its result would depend on batching. "
             "Aggregates, windows and subqueries are not allowed; compute the column beforehand."
         )
-    return _Reducer(functions, renames).reduce(statements[0])
+    return _Reducer(functions).reduce(statements[0])
 
 
 def _marked(tokens: list[Token], functions: Collection[str]) -> list[Token]:
@@ -89,8 +89,8 @@ def _marked(tokens: list[Token], functions: Collection[str]) -> list[Token]:
 
 
 class _Reducer:
-    def __init__(self, functions: Collection[str], renames: Mapping[str, str]) -> None:
-        self._functions, self._renames = functions, renames
+    def __init__(self, functions: Collection[str]) -> None:
+        self._functions = functions
 
     def reduce(self, node: Any) -> Node:
         if isinstance(node, _CONDITIONS) and not isinstance(node, exp.Not | exp.Escape):
@@ -111,8 +111,7 @@ class _Reducer:
             case exp.Paren():
                 return self.reduce(node.this)
             case exp.Column() | exp.Dot() if all(isinstance(part, exp.Identifier) for part in node.parts):
-                name = ".".join(part.name for part in node.parts)
-                return Column(self._renames.get(name, name))
+                return Column(".".join(part.name for part in node.parts))
             case exp.Literal():
                 return Literal(node.this if node.is_string else _number(node.this))
             case exp.Boolean():

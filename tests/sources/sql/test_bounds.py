@@ -75,6 +75,24 @@ def test_bounds_never_exclude_a_row_that_passes(here, tz):
     assert excluded > 600
 
 
+@pytest.mark.parametrize("tz", [None, "Europe/Berlin"])
+def test_bounds_never_vouch_for_a_row_that_fails(here, tz):
+    rng = random.Random(str(tz))
+    groups, vouched = [row_group(rng) for _ in range(12)], 0
+    for _ in range(300):
+        sql = draw(rng, 2)
+        expression = Expression("where", sql, {}, tz)
+        for batch, known in groups:
+            if not expression.keeps_all(known):
+                continue
+            try:
+                assert expression.keeps(batch).all(), (sql, batch.frame)
+            except sm.StreamMetricsError:
+                continue
+            vouched += 1
+    assert vouched > 300
+
+
 @pytest.mark.parametrize(
     ("where", "possible"),
     [

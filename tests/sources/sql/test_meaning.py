@@ -189,10 +189,10 @@ def test_a_list_is_indexed_from_one(score):
     assert score(data, derive={"p": "outputs[2]"}, where="outputs[-1] <> 5")["mae"] == 4
 
 
-def test_names_can_stand_for_other_columns():
-    loss = Expression("loss", "ABS(y_true - y_pred) * w.y_true", {}, None, renames={"y_true": "y_pred", "y_pred": "b"})
-    assert loss.columns == ("y_pred", "b", "w.y_true")
-    batch = cells(**{"y_pred": ["1"], "b": ["4"], "w.y_true": ["2"]})
+def test_an_expression_survives_pickling():
+    loss = Expression("loss", "ABS(y_true - y_pred) * w.y_true", {}, None)
+    assert loss.columns == ("y_true", "y_pred", "w.y_true")
+    batch = cells(**{"y_true": ["1"], "y_pred": ["4"], "w.y_true": ["2"]})
     assert pickle.loads(pickle.dumps(loss)).evaluate(batch).to_list() == [6]
 
 
