@@ -14,7 +14,7 @@ from streammetrics.state.opening import open_state
 from streammetrics.state.state import State
 from streammetrics.statistics import terms
 from streammetrics.storage.whole_files import Location
-from streammetrics.views.plan import Plan, showing_given_keys, with_keys_for
+from streammetrics.views.plan import Plan, check_slices_are_shown, pool_after_scan, showing_given_keys, with_keys_for
 from streammetrics.views.reference import with_reference_opened
 from streammetrics.views.scores import Scores
 
@@ -47,6 +47,7 @@ def evaluate(
         "samples": samples,
     }
     accumulated, read, viewed = deal(options, Spec, Reading, View)
+    pool_after_scan(accumulated, viewed)
     if source is None:
         read |= columns
         accumulated |= options_for_arrays(columns)
@@ -56,6 +57,7 @@ def evaluate(
     view = with_reference_opened(View.of(viewed), read.get("storage_options"))
     view = showing_given_keys(view, accumulated)
     accumulator = Accumulator(**with_keys_for(view, accumulated))
+    check_slices_are_shown(accumulated, view)
     if source is not None:
         Plan.of(accumulator.state(), view)  # refuses now what would fail after the scan
     state = accumulator.update(source, **read).state()

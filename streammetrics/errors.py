@@ -4,6 +4,7 @@ Messages name options in backticks, by their Python names; the command line resp
 """
 
 import contextlib
+import datetime as dt
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -84,7 +85,7 @@ def counted(count: float, noun: str) -> str:
 
 def excerpt(value: object) -> str:
     """A user's value, quoted and short enough for a message."""
-    text = repr(value)
+    text = repr(str(value) if isinstance(value, dt.date | dt.time | dt.timedelta) else value)
     return text if len(text) <= 80 else f"{text[:77]}..."
 
 

@@ -78,7 +78,9 @@ class Result:
         `input_tz` is the zone of times that have none, for a check of their age.
         """
         scores = self._scores
-        texts = [text for given in checks for text in ([given] if isinstance(given, str) else given)]
+        texts: list[Any] = [
+            text for given in checks for text in (given if isinstance(given, list | tuple | set) else [given])
+        ]
         if not texts:
             raise OptionError("Give at least one check, such as 'rmse<5'. With none, anything would pass.")
         parsed = [Check.parse(text, scores.state, scores.view) for text in texts]

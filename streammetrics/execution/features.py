@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from streammetrics.errors import OptionError
 from streammetrics.keys.buckets import zone_of
 from streammetrics.keys.values import is_text
 from streammetrics.options import Reading, Spec
@@ -42,9 +43,10 @@ def with_slices_named(spec: Spec, reading: Reading, source: Source) -> Spec:
     present = list(dict.fromkeys([*filter(None, present), *dict(spec.derive)]))
     taken = {place for places in Request(tuple(roles)).find(present).values() for place in places}
     named = [name for name in spec.slices if name != EVERY_COLUMN]
-    return replace(
-        spec, slices=tuple(dict.fromkeys([*named, *(name for i, name in enumerate(present) if i not in taken)]))
-    )
+    slices = tuple(dict.fromkeys([*named, *(name for i, name in enumerate(present) if i not in taken)]))
+    if present and not slices:
+        raise OptionError("`slices` finds no column that plays no other role.")
+    return replace(spec, slices=slices)
 
 
 def cells_of(batch: Batch, name: str) -> list[Cells]:

@@ -28,6 +28,7 @@ def metrics_shown(spec: Spec) -> tuple[str, ...]:
     names = list(spec.metrics)
     if not names:
         names += catalogue.DEFAULTS + (catalogue.AGAINST_BASELINE if spec.baseline else ())
+        names += ["mase", "rmsse"] if spec.series or spec.cutoff or spec.history_time else []
         names += ["crps", *(f"coverage@{x:g}%" for x in intervals_on_offer(spec))] if spec.is_probabilistic else []
         names += ["crps_diff"] if spec.is_probabilistic and spec.baseline else []
     return tuple(dict.fromkeys([*names, *dict(spec.loss)]))

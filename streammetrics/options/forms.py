@@ -171,8 +171,13 @@ def seconds(value: Any, option: str) -> float:
 
 def reference(value: Any, option: str) -> Any:
     """A range of time becomes its two ends. Anything else is 'previous', a path, or an object that holds a state."""
-    if isinstance(value, str) and re.fullmatch(r"\d{4}-\d\d-[^/\\]*\.\.\d{4}-\d\d-[^/\\]*", value):
-        value = tuple(value.split(".."))
+    if isinstance(value, str) and re.fullmatch(r"(\d{4}-\d\d-[^/\\]*)?\.\.(\d{4}-\d\d-[^/\\]*)?", value):
+        value = tuple(value.split("..", 1))
     if isinstance(value, tuple | list) and len(value) == 2:
-        return instant(value[0], option), instant(value[1], option)
+        if not all(value):
+            raise OptionError(f"`{option}` needs both ends of its range, as in 2024-01-01..2024-02-01.")
+        start, end = instant(value[0], option), instant(value[1], option)
+        if (start.tzinfo is None) == (end.tzinfo is None) and end <= start:
+            raise OptionError(f"`{option}` ends at {value[1]}, which is not after its start, {value[0]}.")
+        return start, end
     return value

@@ -161,7 +161,7 @@ def _check(spec: Spec, reading: Reading, is_scaled: bool) -> None:
         raise OptionError("`history` and its options serve mase, msse and rmsse. Name one of those in `metrics`.")
     if is_scaled and not (spec.history_time or spec.time):
         raise OptionError("`history` needs `history_time`, the column that puts its rows in order.")
-    if not spec.time and (reading.input_tz or (reading.time_format and not is_scaled)):
+    if not (spec.time or is_scaled) and (reading.input_tz or reading.time_format):
         raise OptionError("`time_format` and `input_tz` need `time`, the column that holds each row's time.")
 
 

@@ -15,6 +15,12 @@ class Part(NamedTuple):
     content: str = ""  # a file's fingerprint, or a named part's row count
     where: str | None = None
     name: str = ""  # a file's name, after any Hive partition values
+    table: str = ""  # where the table is that a file belongs to
+    version: int | None = None  # of that table
+
+    @property
+    def partition(self) -> tuple[str, str]:
+        return self.table, self.name.rpartition("/")[0]
 
     @property
     def samples(self) -> str:
@@ -37,6 +43,7 @@ class Parts:
     def __init__(self, parts: Iterable[Part] = ()) -> None:
         self._by_identity: dict[tuple[str, str], tuple[Part, ...]] = {}
         self._by_content: dict[tuple[str, str], tuple[Part, ...]] = {}
+        self._by_partition: dict[tuple[str, str], frozenset[tuple[int | None, str | None]]] = {}  # versions, filters
         self.add(parts)
 
     def __iter__(self) -> Iterator[Part]:
@@ -48,6 +55,7 @@ class Parts:
     def copy(self) -> "Parts":
         copied = Parts()
         copied._by_identity, copied._by_content = self._by_identity.copy(), self._by_content.copy()
+        copied._by_partition = self._by_partition.copy()
         return copied
 
     def add(self, parts: Iterable[Part]) -> None:
@@ -55,6 +63,8 @@ class Parts:
             self._by_identity[part.kind, part.identity] = (*self._namesakes(part), part)
             if part.kind == FILE:
                 self._by_content[part.name, part.samples] = (*self._twins(part), part)
+            if part.table:
+                self._by_partition[part.partition] = self._readings(part) | {(part.version, part.where)}
 
     def holds_all(self, parts: Iterable[Part]) -> bool:
         return all(
@@ -65,8 +75,15 @@ class Parts:
     def refuse_overlap(self, parts: Iterable[Part], advice: str = "") -> None:
         rename = "If these really are different rows, name each update with `part`."
         for part in parts:
+            for version, where in self._readings(part):
+                if version != part.version and not _are_apart(where, part.where):
+                    raise DuplicatePartError(
+                        f"The table {part.table} is already counted at version {version}, and version {part.version} "
+                        f"may hold the same rows in other files. Score it into a new state, or use a monitor. "
+                        f"{rename}"
+                    )
             for held in (*self._namesakes(part), *self._twins(part)):
-                if held.where and part.where and _bare(held.where) != _bare(part.where):
+                if _are_apart(held.where, part.where):
                     continue
                 if held.identity != part.identity:
                     raise DuplicatePartError(
@@ -82,6 +99,14 @@ class Parts:
 
     def _twins(self, part: Part) -> tuple[Part, ...]:
         return self._by_content.get((part.name, part.samples), ())
+
+    def _readings(self, part: Part) -> frozenset[tuple[int | None, str | None]]:
+        return self._by_partition.get(part.partition, frozenset())
+
+
+def _are_apart(where: str | None, other: str | None) -> bool:
+    """Two different filters are taken to choose different rows."""
+    return bool(where and other) and _bare(where) != _bare(other)
 
 
 def _bare(sql: str | None) -> str:

@@ -111,6 +111,20 @@ def can_give(state: State, wanted: Metric) -> bool:
     return all(name_of(need) in state.table.statistics for need in wanted.calculation.needs())
 
 
+def pool_after_scan(accumulated: dict[str, Any], viewed: dict[str, Any]) -> None:
+    """`every` is a scan's option, but its value 'all' is the view's, and so is moved there."""
+    if accumulated.get("every") == "all":
+        viewed["every"] = accumulated.pop("every")
+
+
+def check_slices_are_shown(accumulated: Mapping[str, Any], view: View) -> None:
+    """For a scan whose state is not kept."""
+    if accumulated.get("slices") and (view.since or view.until or view.last):
+        raise OptionError(
+            "Slices cover all the rows that are read. Choose them by `where`, not `since`, `until` or `last`."
+        )
+
+
 def with_keys_for(view: View, accumulated: Mapping[str, Any]) -> dict[str, Any]:
     """The options for a scan, with the keys that this view of it needs and does not show."""
     given = Spec.checked(accumulated)

@@ -21,6 +21,7 @@ from streammetrics.sources.numbers import MISSING
 from streammetrics.statistics import layout, terms
 from streammetrics.statistics.slices import KEYS, MOST_TEXTS, Kind, lowest_of
 from streammetrics.statistics.table import SLICES, Table
+from streammetrics.text import printable
 from streammetrics.views.scores import Scores
 from streammetrics.views.wording import duration, key_value, number, percent
 
@@ -70,7 +71,9 @@ def slices_of(scores: Scores) -> Slices:
     )
 
     order = np.argsort(-np.nan_to_num(comparison.excess, nan=-np.inf).round(12), kind="stable")
-    order = order[totals.n[order] > 0]
+    unpredicted = np.where(totals.n > 0, 0, totals[terms.missing_pred])
+    order = order[(totals.n + unpredicted)[order] > 0]
+    notes += _without_predictions(frame, unpredicted)
     with np.errstate(all="ignore"):
         truth = totals[TRUTH_MEAN]
         means = {"truth": truth, "prediction": truth + totals[terms.error] / totals[terms.weight]}
@@ -112,6 +115,16 @@ def _usable(scores: Scores) -> tuple[Table, list[str]]:
     return table.take(np.flatnonzero(~unwanted.to_numpy())), notes
 
 
+def _without_predictions(frame: pl.DataFrame, counts: Values) -> list[str]:
+    """For each model, the largest slices in which it predicted nothing."""
+    blank = frame.with_columns(n=counts.astype(np.int64)).filter(pl.col("n") > 0).sort("n", descending=True)
+    notes = []
+    for (model,), own in blank.group_by("y_pred", maintain_order=True):
+        places = [f"{label} ({counted(rows, 'row')})" for label, rows in own.select("slice", "n").iter_rows()]
+        notes.append(f"{printable(model)} has no predictions where {listing(places, _NAMED)}.")
+    return notes
+
+
 def _all_rows(table: Table) -> Values:
     return np.asarray(np.sum([table.values(count.name)[:, 0] for count in layout.COUNTS], axis=0))
 
@@ -125,7 +138,7 @@ def _cut(keys: pl.DataFrame, table: Table) -> Iterator[_Slice]:
     for (kind,), bins in keys.filter(is_binned).sort("kind", "bin").group_by("kind", maintain_order=True):
         yield from _ranges(column, Kind(kind), bins, table)
     for row, text in keys.filter(~is_binned & ~is_null).sort("text").select("row", "text").iter_rows():
-        yield _Slice(np.array([row]), column, f"{column} = {key_value(text)}")
+        yield _Slice(np.array([row]), column, f"{column} = {key_value(text if text.strip() else repr(text))}")
     if is_null.any():
         yield _Slice(keys.filter(is_null)["row"].to_numpy().astype(np.int64), column, f"{column} is null")
 
@@ -137,7 +150,7 @@ def _ranges(column: str, kind: Kind, keys: pl.DataFrame, table: Table) -> Iterat
     for start, end in itertools.pairwise([0, *starts, len(rows)]):
         low, high = (_edge(kind, lowest[at]) if 0 < at < len(rows) else None for at in (start, end))
         if not dropped and end - start == 1:
-            label = f"{column} = {_spelled(kind, _edge(kind, lowest[start]))}"
+            label = f"{column} {_equals(kind, _edge(kind, lowest[start]))}"
         elif low is None:
             label = f"any {column}" if high is None else f"{column} < {_spelled(kind, high)}"
         elif high is None:
@@ -169,6 +182,14 @@ def _edge(kind: Kind, lowest: float) -> float:
         return float(lowest)
     microseconds = round(lowest * _DAY)
     return (microseconds + (microseconds / _DAY < lowest)) / 1e6
+
+
+def _equals(kind: Kind, value: float) -> str:
+    if kind == Kind.NUMBER and abs(value) >= 2**53:  # neighbouring integers share a float
+        return f"≈ {value:.6g}"
+    if kind == Kind.NUMBER and len(repr(value)) > 15 and float(np.float32(value)) == value:
+        value = float(str(np.float32(value)))
+    return f"= {_spelled(kind, value)}"
 
 
 def _spelled(kind: Kind, edge: float) -> str:
@@ -211,13 +232,22 @@ class _Comparison:
         if scores.state.spec.baseline and (difference := metric("mae_diff").calculation.ratio):
             self.behind_baseline = interval(difference, totals, None, level).low > 0
         self.alarms = self.above_rest | self.behind_baseline
+        self._can_tell = bool(np.isfinite(margin).any())
 
     def sentences(self, frame: pl.DataFrame, order: Ints) -> list[str]:
         alarms, several = order[self.alarms[order]], frame["y_pred"].n_unique() > 1
         looked_at = counted(frame["slice"].n_unique(), "slice")
+        if not len(alarms) and not self._can_tell:
+            return ["The slices are too few or too small to be told apart."]
         if not len(alarms):
             return [f"Of {looked_at}, none has more error than the rest, beyond chance."]
         said = [f"Of {looked_at}, these stand out most, of {len(alarms):,} that do so beyond chance:"]
+        if not self.above_rest.any() and len(alarms) > _NAMED:
+            behind = counted(frame["slice"].gather(alarms).n_unique(), "slice")
+            return [
+                f"Of {looked_at}, none has more error than the rest, beyond chance.",
+                f"The baseline does better in {behind}.",
+            ]
         for row in alarms[:_NAMED].tolist():
             facts = []
             if self.above_rest[row]:

@@ -60,3 +60,16 @@ def test_a_sketch_takes_room_only_for_occupied_bins():
         len(sm.Accumulator(by="id", metrics=m).update(rows).to_bytes()) for m in ("mae,median_ae", "mae")
     )
     assert with_sketch - without < 30 * 20_000
+
+
+def test_groups_that_threads_share_equal_polars(monkeypatch):
+    monkeypatch.setattr("streammetrics.execution.scorer._MOST_PRIVATE_BYTES", 1)
+    random, rows = np.random.default_rng(0), 600_000
+    ids, shops = random.integers(0, 3000, rows) * 7919, random.choice(["a", "b", "c"], rows)
+    frame = pl.DataFrame(
+        {"id": ids, "shop": shops, "y_true": random.normal(size=rows), "y_pred": random.normal(size=rows)}
+    )
+    result = sm.evaluate(frame.iter_slices(70_000), by=["id", "shop"], metrics=["mae", "max_error"], threads=4)
+    error = (pl.col("y_true") - pl.col("y_pred")).abs()
+    expected = frame.group_by("id", "shop").agg(n=pl.len(), mae=error.mean(), max_error=error.max()).sort("id", "shop")
+    assert_frame_equal(result.to_polars().select(expected.columns), expected, check_dtypes=False)

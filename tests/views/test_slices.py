@@ -130,3 +130,24 @@ def test_slices_are_in_json_and_absent_from_a_view_that_they_do_not_cover(cli):
     assert ([*found[0]][:6], sum(row["n"] for row in found)) == (["y_pred", "column", "slice", "low", "high", "n"], 500)
     recent = sm.load("a.state").finalize(last="7d")
     assert (recent.slices.height, "Slices cover the whole state" in recent.notes[-1]) == (0, True)
+
+
+def test_a_slice_with_no_predictions_is_kept_and_named():
+    frame = pl.DataFrame({"y_true": [1.0] * 5, "y_pred": [1.0, 2.0, None, None, None], "shop": list("aabbb")})
+    result = sm.evaluate(frame, slices="*", metrics="mae")
+    assert result.slices.select("slice", "n", "mae").rows() == [("shop = a", 2, 0.5), ("shop = b", 0, None)]
+    assert "y_pred has no predictions where shop = b (3 rows)." in result.notes
+    assert "too few or too small" in repr(result)
+
+
+def test_labels_are_the_values_as_they_were_written():
+    columns = {"rate": pl.Series([0.1, 0.1], dtype=pl.Float32), "note": ["", " "], "id": [2**60, 2**60 + 1]}
+    result = sm.evaluate({"y_true": [1, 2], "y_pred": [1, 3], **columns}, slices="*")
+    assert set(result.slices["slice"]) == {"rate = 0.1", "note = ''", "note = ' '", "id ≈ 1.15292e+18"}
+
+
+def test_slices_that_could_not_be_shown_are_refused():
+    with pytest.raises(sm.OptionError, match="finds no column"):
+        sm.evaluate({"y_true": [1, 2], "y_pred": [1, 3]}, slices="*")
+    with pytest.raises(sm.OptionError, match="Choose them by `where`"):
+        sm.evaluate(predicted(features(0, 10)), slices="city", time="at", last="7d")

@@ -218,3 +218,14 @@ def test_what_cannot_be_honoured_is_refused_by_name(refusal, monkeypatch):
     monkeypatch.delitem(sys.modules, "streammetrics.sources.tables.delta")
     monkeypatch.delattr("streammetrics.sources.tables.delta")
     assert "needs the delta extra" in refusal("t")
+
+
+def test_a_compacted_table_does_not_count_twice_in_one_state():
+    for start in (0, 30):
+        deltalake.write_deltalake("t", rows(start, start + 30), mode="append")
+    whole, early = (sm.Accumulator(y_true="y", y_pred="p").update("t", where=where) for where in (None, "id < 10"))
+    whole.save("whole.state")
+    deltalake.DeltaTable("t").optimize.compact()
+    with pytest.raises(sm.DuplicatePartError, match="already counted at version 1"):
+        sm.load("whole.state").update("t")
+    assert early.update("t", where="id >= 10").finalize()["n"] == 60
