@@ -7,6 +7,7 @@ from streammetrics.kernels.compiling import Pointer
 from streammetrics.kernels.definitions import Operation, kind_of
 
 LANES = 8  # floats in a vector, which LLVM splits where the processor's are shorter
+WINDOW = 56  # bits that one load holds, wherever in a byte they start
 
 
 def operation(result: Any, reach: int = 0) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -49,6 +50,15 @@ def leading_zeros(ir: Any, builder: Any, bits: Any) -> Any:
 def word_at(ir: Any, builder: Any, data: Any, offset: Any) -> Any:
     """The eight bytes from `offset`, which need not be aligned."""
     return builder.load(_place(builder, data, offset, ir.IntType(64)), align=1)
+
+
+@operation(int)
+def bits_from(ir: Any, builder: Any, words: Any, position: Any) -> Any:
+    """The WINDOW bits from a position that counts bits. It reads eight bytes, from the one that holds the first."""
+    int64 = ir.IntType(64)
+    data = builder.bitcast(words, ir.IntType(8).as_pointer())
+    word = builder.load(_place(builder, data, builder.lshr(position, int64(3)), int64), align=1)
+    return builder.and_(builder.lshr(word, builder.and_(position, int64(7))), int64((1 << WINDOW) - 1))
 
 
 @operation(int)

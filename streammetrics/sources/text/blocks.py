@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from streammetrics.errors import InputError, Place
 from streammetrics.sources.files import File
 
-BLOCK = 1 << 22  # bytes: enough that Python's share of the work on one is small
+BLOCK = 1 << 23  # bytes, at most
+_BLOCK_ROWS = 1 << 17  # enough that Python's share of the work on a block is small; more only take memory
 HEAD = 1 << 18  # bytes from which a file's layout is judged, unless its lines are very long
 LONGEST_ROW = 1 << 23
 OVERLAP = 1 << 14  # bytes of the block before, which usually hold the start of the row that spans the two
@@ -71,23 +72,27 @@ class Text:
         if self._ended:
             yield functools.partial(Block.of, self._head[start:], True)
         elif self._seekable:
-            yield from self._ranges(start)
+            yield from self._ranges(start, self._block_size())
         else:
-            yield from self._streamed(start)
+            yield from self._streamed(start, self._block_size())
+
+    def _block_size(self) -> int:
+        line = len(self._head) // (self._head.count(b"\n") + 1)
+        return min(max(line * _BLOCK_ROWS, BLOCK // 4), BLOCK)
 
     def _read_on(self, size: int) -> None:
         while len(self._head) < size and not self._ended:
             more = self._stream.read(size - len(self._head))
             self._head, self._ended = self._head + more, not more
 
-    def _ranges(self, start: int) -> Iterator[Load]:
+    def _ranges(self, start: int, size: int) -> Iterator[Load]:
         """Whichever thread loads one of these reads its bytes. The file closes when the last is done with."""
         assert self.file.size is not None
         end = self.file.size if self.file.end is None else min(self.file.end, self.file.size)
         raw = self.file.open()
 
         def load(offset: int) -> Block:
-            first, stop = max(start, offset - OVERLAP), min(offset + BLOCK, end)
+            first, stop = max(start, offset - OVERLAP), min(offset + size, end)
             data = np.empty(stop - first + PADDING, np.uint8)
             try:
                 count = _fill(raw.get_stream(first, stop - first), data[: stop - first])
@@ -97,21 +102,21 @@ class Text:
                 raise InputError(f"{self.file.place} became shorter while it was being read.", Place(self.file.place))
             return Block(data, offset - first, count, stop == end)
 
-        return (functools.partial(load, offset) for offset in range(start, end, BLOCK))
+        return (functools.partial(load, offset) for offset in range(start, end, size))
 
-    def _streamed(self, start: int) -> Iterator[Load]:
-        for passed in range(len(self._head), start, BLOCK):
-            self._stream.read(min(BLOCK, start - passed))
+    def _streamed(self, start: int, size: int) -> Iterator[Load]:
+        for passed in range(len(self._head), start, size):
+            self._stream.read(min(size, start - passed))
         block = Block.of(self._head[start:], False)
         while True:
             overlap = block.data[max(0, block.stop - OVERLAP) : block.stop].copy()  # before a kernel writes there
             yield functools.partial(Block, *block)
             if block.final:
                 return
-            data = np.empty(len(overlap) + BLOCK + PADDING, np.uint8)
+            data = np.empty(len(overlap) + size + PADDING, np.uint8)
             data[: len(overlap)] = overlap
             count = _fill(self._stream, data[len(overlap) : -PADDING])
-            block = Block(data, len(overlap), len(overlap) + count, count < BLOCK)
+            block = Block(data, len(overlap), len(overlap) + count, count < size)
 
 
 @contextlib.contextmanager

@@ -22,9 +22,9 @@ from streammetrics.sources.text.converting import Converter
 from streammetrics.sources.text.dialect import Dialect, read_dialect
 from streammetrics.sources.text.header import split_line
 from streammetrics.sources.text.pieces import row_pieces, text_pieces
-from streammetrics.sources.text.pointing import point_at_cells
+from streammetrics.sources.text.pointing import cells_of
 from streammetrics.sources.text.relay import Cut, Rows
-from streammetrics.sources.text.shape import ANY_WIDTH, BLANK, GOOD, UNBALANCED, UNCLOSED, cut_cells
+from streammetrics.sources.text.shape import ANY_WIDTH, BLANK, GOOD, UNBALANCED, UNCLOSED, CutCells, cut_cells
 from streammetrics.sources.text.totals import Totals, total_label
 
 
@@ -101,7 +101,7 @@ class _Parser:
         block = Block.of(b"".join(bodies), final=True)
         cut = self.cut(block.data, 0, block.stop, True)
         cells = self._cells(cut)
-        row_starts = cut.ends[cut.row_ends[: len(cut.verdicts) + 1]] + 1
+        row_starts = cut.ends + 1
         file_starts = np.cumsum([0, *map(len, bodies)])
         first_rows = np.searchsorted(row_starts, file_starts)
         if cut.verdicts.any() or (row_starts[first_rows] != file_starts).any():  # a quote may run into the next file
@@ -117,11 +117,8 @@ class _Parser:
 
     def _cells(self, cut: Cut) -> Cells:
         """Also gives the verdict on each row."""
-        dialect, wanted = self.dialect, np.array(self._wanted, np.int64)
-        cells = Cells(cut.data, len(wanted), len(cut.verdicts))
-        layout = ord(dialect.separator), dialect.width, dialect.filled, dialect.aligned
-        point_at_cells(cut.data, cut.ends, cut.row_ends, *layout, wanted, cut.verdicts, cells.views, cells.valid)
-        return cells
+        assert isinstance(cut, CutCells)
+        return cells_of(cut, self.dialect, np.array(self._wanted, np.int64))
 
     def _columns(self, cells: Cells, place: Callable[[int], Place]) -> list[pl.Series]:
         columns = []

@@ -96,7 +96,7 @@ def _look_further(
     """Adds the columns that the first records lack, and later ones or other files have."""
     absent = [name for name in request.columns if name not in request.find(list(paths))]
     for name in absent:
-        if path := _mentioned(text.head(blocks.BLOCK)[0], name):
+        if path := _mentioned(text.head(blocks.BLOCK // 2)[0], name):
             paths[".".join(path)] = path
     found = request.find(list(paths))
     if found or not paths:  # a file with other fields only is some other kind of file

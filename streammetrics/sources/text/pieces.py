@@ -41,8 +41,8 @@ def text_pieces(files: Sequence[tuple[int, File]], read: ReadFiles) -> Iterator[
     group: list[tuple[int, File]] = []
     size = 0
     for number, file in files:
-        small = file.size is not None and file.size <= blocks.BLOCK
-        if group and (not small or size >= blocks.BLOCK // 2 or len(group) >= _FILES_TOGETHER):
+        small = file.size is not None and file.size <= blocks.BLOCK // 2
+        if group and (not small or size >= blocks.BLOCK // 4 or len(group) >= _FILES_TOGETHER):
             yield together(group)
             group, size = [], 0
         if small:

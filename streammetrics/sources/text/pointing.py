@@ -2,94 +2,169 @@
 
 import numpy as np
 
-from streammetrics.kernels.compiling import Ints, OutBytes, OutInts, OutInts2, OutSmallInts, SmallInts, inner, kernel
+from streammetrics.kernels.compiling import Ints, OutBytes, OutInts, OutInts2, SmallInts, inner, kernel
 from streammetrics.kernels.intrinsics import matches, trailing_zeros
-from streammetrics.sources.text.cells import point_at
-from streammetrics.sources.text.shape import BACKSLASH, BLANK, CR, GOOD, QUOTE, RAGGED, SPACE
+from streammetrics.sources.text.cells import Cells, point_at
+from streammetrics.sources.text.dialect import Dialect
+from streammetrics.sources.text.marks import clear_mark, next_mark, past_marks
+from streammetrics.sources.text.shape import BACKSLASH, BLANK, CR, GOOD, QUOTE, RAGGED, SPACE, CutCells
+
+_TILE = 128  # rows, whose text stays in the nearest cache from one column to the next
+_LEFT_OUT = -1  # the cursor of a row that is blank or faulty
+
+
+def cells_of(cut: CutCells, dialect: Dialect, wanted: Ints) -> Cells:
+    """Also gives the verdict on each row. `wanted` holds the numbers of columns, in rising order."""
+    cells = Cells(cut.data, len(wanted), len(cut.verdicts))
+    cells.valid.fill(-1)
+    text = cut.data, cut.marks, cut.ends, cut.cells_before
+    layout = ord(dialect.separator), dialect.width, dialect.filled, dialect.aligned
+    cursors, odd = np.empty((2, _TILE), np.int64)
+    _point_at_cells(*text, *layout, wanted, cursors, odd, cut.verdicts, cells.views, cells.valid)
+    return cells
 
 
 @kernel
-def point_at_cells(
+def _point_at_cells(
     data: OutBytes,
-    ends: OutSmallInts,
-    row_ends: SmallInts,
+    marks: OutInts,
+    ends: SmallInts,
+    cells_before: SmallInts,
     separator: int,
     width: int,
     filled: int,
     aligned: bool,
     wanted: Ints,
+    cursors: OutInts,
+    odd: OutInts,
     verdicts: OutBytes,
     views: OutInts2,
     valid: OutInts2,
 ) -> None:
     """Judges each row, which must have `width` cells, and nothing in those after the first `filled`.
 
-    If the text is `aligned`, a run of separators is one.
+    If the text is `aligned`, a run of separators is one. Each loop over a tile does only what is usual, and lists the
+    `odd` rows for another, so that it fits in the processor's registers. A row's cursor is at its next cell.
     """
-    is_plain = not aligned and filled == width
-    for row in range(len(verdicts)):
-        before, last = row_ends[np.uint64(row)], row_ends[np.uint64(row + 1)]
-        start, count = ends[np.uint64(before)] + 1, last - before
-        starts_with_text = data[np.uint64(start)] > QUOTE and data[np.uint64(start)] != separator
-        if (is_plain and count == width and starts_with_text) or verdicts[np.uint64(row)] != GOOD:
-            continue
-        stop = ends[np.uint64(last)]
-        if _is_blank(data, start, stop, separator):
-            verdicts[row] = BLANK
-            continue
-        if aligned or (separator == SPACE and count != width):
-            count = _squeeze(data, ends, before, last, width)
-        if count != width or (filled < width and not _is_blank(data, ends[before + filled] + 1, stop, separator)):
-            verdicts[row] = RAGGED
-    for column in range(len(wanted)):
-        _point_at_column(data, ends, row_ends, wanted[column], verdicts, views[column], valid[column])
+    plain_width = width if filled == width and not aligned else -1
+    for low in range(0, len(verdicts), _TILE):
+        rows = min(_TILE, len(verdicts) - low)
+        for i in range(
+            _start_rows(data, ends, cells_before, separator, plain_width, verdicts, low, rows, cursors, odd)
+        ):
+            row = low + odd[i]
+            if verdicts[row] == GOOD:
+                start, stop, count = ends[row] + 1, ends[row + 1], cells_before[row + 1] - cells_before[row]
+                verdicts[row] = _verdict(data, marks, start, stop, count, separator, width, filled, aligned)
+            if verdicts[row] != GOOD:
+                cursors[odd[i]] = _LEFT_OUT
+        passed = 0  # cells of each row
+        for column in range(len(wanted)):
+            if wanted[column] > passed:
+                _skip_cells(marks, wanted[column] - passed, rows, cursors)
+            passed, own_views = wanted[column] + 1, views[column]
+            for i in range(_point_at_plain_cells(data, marks, low, rows, cursors, odd, own_views)):
+                _point_at_odd_cell(data, low + odd[i], own_views, valid[column])
 
 
 @inner
-def _point_at_column(
+def _start_rows(
     data: OutBytes,
-    ends: OutSmallInts,
-    row_ends: SmallInts,
-    index: int,
+    ends: SmallInts,
+    cells_before: SmallInts,
+    separator: int,
+    width: int,
     verdicts: OutBytes,
-    views: OutInts,
-    valid: OutInts,
-) -> None:
-    for word in range(len(valid)):
-        valid[word] = -1
-    for row in range(len(verdicts)):
-        if verdicts[np.uint64(row)] == GOOD:
-            cell = row_ends[np.uint64(row)] + index
-            first, end = ends[np.uint64(cell)] + 1, ends[np.uint64(cell + 1)]
-            if end > first and _is_bare(data, first, end):
-                point_at(data, first, end - first, views, row)
-                continue
-            if end > first and data[np.uint64(end - 1)] == CR:
-                end -= 1
-            if _is_bare_in_quotes(data, first, end):
-                point_at(data, first + 1, end - first - 2, views, row)
-                continue
-            first, end = _contents(data, first, end)
-            if end > first:
-                point_at(data, first, end - first, views, row)
-                continue
+    low: int,
+    rows: int,
+    cursors: OutInts,
+    odd: OutInts,
+) -> int:
+    """Lists the rows that may be blank or faulty, and returns their number."""
+    count = 0
+    for i in range(rows):
+        row = np.uint64(low + i)
+        cursors[i] = start = ends[row] + 1
+        byte = data[np.uint64(start)]
+        if byte == QUOTE:
+            byte = data[np.uint64(start + 1)]
+        cells = cells_before[row + np.uint64(1)] - cells_before[row]
+        if byte <= QUOTE or byte == separator or cells != width or verdicts[row] != GOOD:
+            odd[count] = i
+            count += 1
+    return count
+
+
+@inner
+def _verdict(
+    data: OutBytes,
+    marks: OutInts,
+    start: int,
+    stop: int,
+    count: int,
+    separator: int,
+    width: int,
+    filled: int,
+    aligned: bool,
+) -> int:
+    if _is_blank(data, start, stop, separator):
+        return BLANK
+    if aligned or (separator == SPACE and count != width):
+        count = _squeeze(data, marks, start, stop, width)
+    if count != width:
+        return RAGGED
+    if filled < width and not _is_blank(data, past_marks(marks, start, filled), stop, separator):
+        return RAGGED
+    return GOOD
+
+
+@inner
+def _skip_cells(marks: OutInts, skipped: int, rows: int, cursors: OutInts) -> None:
+    for i in range(rows):
+        if cursors[i] != _LEFT_OUT:
+            cursors[i] = past_marks(marks, cursors[i], skipped)
+
+
+@inner
+def _point_at_plain_cells(
+    data: OutBytes, marks: OutInts, low: int, rows: int, cursors: OutInts, odd: OutInts, views: OutInts
+) -> int:
+    """Lists the other cells' rows, and returns their number. For now, the view of such a cell holds its bounds."""
+    count = 0
+    for i in range(rows):
+        first = end = cursors[i]
+        if first != _LEFT_OUT:
+            end = next_mark(marks, first)
+            cursors[i] = end + 1
+        is_plain = end > first and _is_bare(data, first, end)
+        if end > first and not is_plain:
+            end -= data[np.uint64(end - 1)] == CR
+            if data[np.uint64(first)] == QUOTE and first + 2 + trailing_zeros(matches(data, first + 1, QUOTE)) == end:
+                first, end = first + 1, end - 1
+            is_plain = end > first and _is_bare(data, first, end)
+        if is_plain:
+            point_at(data, first, end - first, views, low + i)
+        else:
+            views[np.uint64(2 * (low + i))], views[np.uint64(2 * (low + i) + 1)] = first, end
+            odd[count] = i
+            count += 1
+    return count
+
+
+@inner
+def _point_at_odd_cell(data: OutBytes, row: int, views: OutInts, valid: OutInts) -> None:
+    first, end = _contents(data, views[2 * row], views[2 * row + 1])
+    if end > first:
+        point_at(data, first, end - first, views, row)
+    else:
         views[2 * row], views[2 * row + 1] = 0, 0
-        valid[np.uint64(row >> 6)] &= ~(1 << (row & 63))
+        valid[row >> 6] &= ~(1 << (row & 63))
 
 
 @inner
 def _is_bare(data: OutBytes, first: int, end: int) -> bool:
     """Surely with no spaces or quotes around it."""
     return bool(data[np.uint64(first)] > QUOTE and data[np.uint64(end - 1)] > SPACE)
-
-
-@inner
-def _is_bare_in_quotes(data: OutBytes, first: int, end: int) -> bool:
-    """Surely, which it cannot be for a cell of more than 64 bytes."""
-    if not 2 < end - first <= 64 or data[np.uint64(first)] != QUOTE:
-        return False
-    next_quote = first + 1 + trailing_zeros(matches(data, first + 1, QUOTE))
-    return bool(next_quote == end - 1 and _is_bare(data, first + 1, end - 1))
 
 
 @inner
@@ -128,21 +203,21 @@ def _is_space(byte: int) -> bool:
 
 
 @inner
-def _squeeze(data: OutBytes, ends: OutSmallInts, before: int, last: int, width: int) -> int:
+def _squeeze(data: OutBytes, marks: OutInts, start: int, stop: int, width: int) -> int:
     """Joins each empty cell of a row to the next, and counts those that are left.
 
     If there would be too many, as with New York in one, it takes two spaces to part them.
     """
     count, single_spaces = 0, True
     for writing in range(2):
-        count, first = 0, ends[before] + 1
-        for cell in range(before + 1, last + 1):
-            end = ends[cell]
+        count, first = 0, start
+        while first <= stop:
+            end = next_mark(marks, first)
             has_text = end - first > 1 or (end > first and data[first] > SPACE)
-            if has_text and (single_spaces or cell == last or data[end + 1] <= SPACE):
+            if has_text and (single_spaces or end == stop or data[end + 1] <= SPACE):
                 count += 1
-                if writing:
-                    ends[before + count] = end
+            elif writing:
+                clear_mark(marks, end)
             first = end + 1
         single_spaces = count <= width
     return count

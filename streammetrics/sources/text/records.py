@@ -26,8 +26,9 @@ from streammetrics.kernels.compiling import (
 from streammetrics.kernels.intrinsics import count_ones, matches, trailing_zeros, word_at
 from streammetrics.sources.text.cells import point_at
 from streammetrics.sources.text.fields import Path
+from streammetrics.sources.text.marks import bits_below
 from streammetrics.sources.text.relay import Cut
-from streammetrics.sources.text.shape import BACKSLASH, CR, LF, QUOTE, SPACE, bits_below, line_ends_at
+from streammetrics.sources.text.shape import BACKSLASH, CR, LF, QUOTE, SPACE, line_ends_at
 
 GOOD, BLANK, LEFT_TO_PYTHON = range(3)  # verdicts on a line
 
@@ -75,11 +76,10 @@ def _spellings(key: str) -> set[bytes]:
 
 
 def cut_lines(data: NDArray[np.uint8], start: int, stop: int) -> Cut:
-    """Each line is a row of one cell."""
     count = _find_lines(data, start, stop, np.empty(0, np.int32))
     ends = np.empty(count + 1, np.int32)
     _find_lines(data, start, stop, ends)
-    return Cut(data, ends, np.arange(count + 1, dtype=np.int32), np.zeros(count, np.uint8))
+    return Cut(data, ends, np.zeros(count, np.uint8))
 
 
 @kernel

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -21,16 +22,16 @@ from streammetrics.sources.text.blocks import Block, Load
 _LF, _CR = b"\n\r"
 
 
-class Cut(NamedTuple):
-    """Whole rows. Row r has the cells that end at ends[row_ends[r] + 1 : row_ends[r + 1] + 1]."""
+@dataclass
+class Cut:
+    """Whole rows."""
 
     data: NDArray[np.uint8]
-    ends: NDArray[np.int32]  # offsets of separators and line ends, after one for the byte before the first row
-    row_ends: NDArray[np.int32]
+    ends: NDArray[np.int32]  # the offset of the byte before the first row, and then of each row's last
     verdicts: NDArray[np.uint8]  # for each row; zero unless a kernel objects to it
 
     def offset(self, row: int) -> int:
-        return int(self.ends[self.row_ends[row]]) + 1
+        return int(self.ends[row]) + 1
 
     def line(self, row: int) -> bytes:
         return self.data[self.offset(row) : self.offset(row + 1)].tobytes()

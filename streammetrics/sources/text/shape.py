@@ -4,12 +4,15 @@ Bytes are taken 64 at a time, as bit masks. That serves while quotes lie only ar
 any other row is walked through a byte at a time. The text must end in a line end.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 from numpy.typing import NDArray
 
-from streammetrics.kernels.compiling import Bytes, OutBytes, OutSmallInts, inner, kernel
+from streammetrics.kernels.compiling import Bytes, OutBytes, OutInts, OutSmallInts, inner, kernel
 from streammetrics.kernels.intrinsics import count_ones, matches, trailing_zeros
 from streammetrics.sources.text import blocks
+from streammetrics.sources.text.marks import bits_below, clear_marks, room_for_marks, set_mark
 from streammetrics.sources.text.relay import Cut
 
 QUOTE, BACKSLASH, LF, CR, SPACE = b'"\\\n\r '
@@ -17,20 +20,27 @@ GOOD, BLANK, RAGGED, UNBALANCED, UNCLOSED = range(5)  # verdicts on a row
 ANY_WIDTH = 0
 
 _UNDECIDED = -1  # the row's quote may close in text that is yet to come
-_SPARE = 16  # offsets that may be written past the last true one
+_NO_ROOM = -1
+_SHORT_ROW = 8  # bytes; few files have shorter rows on average
+_SPARE = 68  # rows: the most that 64 bytes can end, and a few that are written past the last true one
 
 
-def cut_cells(data: NDArray[np.uint8], start: int, stop: int, final: bool, separator: int, width: int) -> Cut:
-    most_cells, most_rows = _count(data, start, stop, separator)
-    ends, row_ends = np.empty(most_cells + _SPARE, np.int32), np.empty(most_rows + _SPARE, np.int32)
-    verdicts = np.zeros(most_rows, np.uint8)
-    rows = _find_ends(data, start, stop, final, separator, width, blocks.LONGEST_ROW, ends, row_ends, verdicts)
-    return Cut(data, ends, row_ends, verdicts[:rows])
+@dataclass
+class CutCells(Cut):
+    marks: NDArray[np.int64]
+    cells_before: NDArray[np.int32]  # each row, and the end of the last
 
 
-@inner
-def bits_below(count: int) -> int:
-    return -1 if count >= 64 else (1 << count) - 1
+def cut_cells(data: NDArray[np.uint8], start: int, stop: int, final: bool, separator: int, width: int) -> CutCells:
+    marks = room_for_marks(stop)
+    for bytes_in_a_row in (_SHORT_ROW, 1):  # counting the rows first would take a pass of its own
+        room = (stop - start) // bytes_in_a_row + 2 * _SPARE
+        ends, cells_before, verdicts = np.empty(room, np.int32), np.empty(room, np.int32), np.zeros(room, np.uint8)
+        limits = start, stop, final, blocks.LONGEST_ROW
+        rows = _find_ends(data, *limits, separator, width, marks, ends, cells_before, verdicts)
+        if rows != _NO_ROOM:
+            break
+    return CutCells(data, ends[: rows + 1], verdicts[:rows], marks, cells_before)
 
 
 @inner
@@ -40,93 +50,87 @@ def line_ends_at(data: Bytes, base: int) -> int:
 
 
 @kernel
-def _count(data: Bytes, start: int, stop: int, separator: int) -> tuple[int, int]:
-    """Bounds on the numbers of cells and of rows."""
-    separators, lines = 0, 0
-    for base in range(start, stop, 64):
-        separators += count_ones(matches(data, base, separator))
-        lines += count_ones(matches(data, base, LF) | matches(data, base, CR))
-    return separators + lines, lines
-
-
-@kernel
 def _find_ends(
     data: Bytes,
     start: int,
     stop: int,
     final: bool,
+    longest: int,
     separator: int,
     width: int,
-    longest: int,
+    marks: OutInts,
     ends: OutSmallInts,
-    row_ends: OutSmallInts,
+    cells_before: OutSmallInts,
     verdicts: OutBytes,
 ) -> int:
-    """Fills the arrays of a Cut, and returns the number of whole rows."""
-    ends[0], row_ends[0], rows = start - 1, 0, 0
+    """Fills the arrays of a CutCells, and returns the number of whole rows."""
+    ends[0], cells_before[0], rows = start - 1, 0, 0
     while True:
-        rows = _find_regular_ends(data, stop, separator, ends, row_ends, rows)
-        cells = row_ends[rows]
-        at = ends[cells] + 1
+        rows = _find_regular_ends(data, stop, separator, marks, ends, cells_before, rows)
+        if rows + _SPARE > len(ends):
+            return _NO_ROOM
+        at = ends[rows] + 1
         if at >= stop:
             return rows
         limit = min(stop, at + longest)
-        verdict, count = _walk_either_way(data, at, limit, final or limit < stop, separator, width, ends, cells)
+        verdict, count, end = _walk_either_way(data, at, limit, final or limit < stop, separator, width, marks)
         if verdict == _UNDECIDED:
             return rows
         if verdict != GOOD:  # only its first line is lost, however far the quote seemed to run
-            while not line_ends_at(data, at) & 1:
-                at += 1
-            count, ends[cells + 1], verdicts[rows] = 1, at, verdict
+            end, verdicts[rows] = at, verdict
+            while not line_ends_at(data, end) & 1:
+                end += 1
         rows += 1
-        row_ends[rows] = cells + count
+        ends[rows], cells_before[rows] = end, cells_before[rows - 1] + count
 
 
 @inner
 def _find_regular_ends(
-    data: Bytes, stop: int, separator: int, ends: OutSmallInts, row_ends: OutSmallInts, rows: int
+    data: Bytes, stop: int, separator: int, marks: OutInts, ends: OutSmallInts, cells_before: OutSmallInts, rows: int
 ) -> int:
-    """Goes on from row number `rows` as far as the first row with an odd quote, and returns that row's number."""
-    cells = np.int64(row_ends[rows])
+    """Goes on from row number `rows` until a row has an odd quote or the room runs out, and returns its number."""
+    cells, start = np.int64(cells_before[rows]), ends[rows] + 1
+    base = start & ~63
+    ahead = ~bits_below(start - base)  # of these 64 bytes, those that are not in earlier rows
+    earlier_marks = marks[np.uint64(base >> 6)] & ~ahead
     inside = 0  # all ones if the previous 64 bytes ended inside quotes
-    after_boundary, after_closing, after_backslash = 1, 0, 0  # what the byte before these 64 was
-    for base in range(ends[cells] + 1, stop, 64):
-        usable, odd = bits_below(stop - base), 0
-        lines, quotes = line_ends_at(data, base), matches(data, base, QUOTE)
-        marks = matches(data, base, separator) | lines
-        boundaries = marks | quotes
-        if quotes | inside | after_closing:
-            quoted = _running_parity(quotes) ^ inside
-            openings, closings = quotes & quoted, quotes & ~quoted
-            backslashes = matches(data, base, BACKSLASH)
-            odd = openings & ~(boundaries << 1 | after_boundary)
-            odd |= (closings << 1 | after_closing) & ~(boundaries | matches(data, base, CR))
-            odd |= closings & (backslashes << 1 | after_backslash)
-            usable &= ~quoted & bits_below(trailing_zeros(odd))
-            inside, after_closing, after_backslash = quoted >> 63, closings >> 63 & 1, backslashes >> 63 & 1
-        after_boundary = boundaries >> 63 & 1
-        marks, lines = marks & usable, lines & usable
+    while base < stop and rows + _SPARE <= len(ends):
+        usable, odd = ahead, 0
+        lines, quotes = line_ends_at(data, base), matches(data, base, QUOTE) & ahead
+        found = matches(data, base, separator) | lines
+        if quotes | inside or data[np.uint64(base + 64)] == QUOTE:
+            quoted = _running_parity(quotes) ^ inside  # from each opening quote, up to but not with the closing one
+            odd = _beside_odd_quotes(data, base, separator, quotes, quoted, found) & ahead
+            usable, inside = usable & ~quoted, quoted >> 63
+        if odd or stop - base < 64:
+            usable &= bits_below(min(trailing_zeros(odd), stop - base))
+        found, lines = found & usable, lines & usable
+        marks[np.uint64(base >> 6)] = earlier_marks | found
 
-        # Offsets are written several at a time, whatever their number, which spares mispredicted branches.
+        # Rows are written two at a time, whatever their number, which spares mispredicted branches.
         at = np.uint64(rows + 1)
         rows += count_ones(lines)
         while True:
             for _ in range(2):
-                row_ends[at] = cells + count_ones(marks & (lines ^ (lines - 1)))
+                ends[at] = base + trailing_zeros(lines)
+                cells_before[at] = cells + count_ones(found & (lines ^ (lines - 1)))
                 lines, at = lines & (lines - 1), at + np.uint64(1)
             if not lines:
                 break
-        at = np.uint64(cells + 1)
-        cells += count_ones(marks)
-        while True:
-            for _ in range(10):
-                ends[at] = base + trailing_zeros(marks)
-                marks, at = marks & (marks - 1), at + np.uint64(1)
-            if not marks:
-                break
         if odd:
             break
+        base, cells, ahead, earlier_marks = base + 64, cells + count_ones(found), -1, 0
     return rows
+
+
+@inner
+def _beside_odd_quotes(data: Bytes, base: int, separator: int, quotes: int, quoted: int, found: int) -> int:
+    """Bytes where a quote opens within a cell, or closes within one, or may be escaped by a backslash."""
+    before_quote = matches(data, base + 1, QUOTE)
+    before_end = matches(data, base + 1, separator) | matches(data, base + 1, LF) | matches(data, base + 1, CR)
+    opens_within = before_quote & ~(quoted | quotes | found)
+    closes_within = quotes & ~(quoted | before_quote | before_end)
+    return int(opens_within | closes_within | before_quote & quoted & matches(data, base, BACKSLASH))
 
 
 @inner
@@ -139,26 +143,25 @@ def _running_parity(bits: int) -> int:
 
 @inner
 def _walk_either_way(
-    data: Bytes, at: int, limit: int, final: bool, separator: int, width: int, ends: OutSmallInts, cells: int
-) -> tuple[int, int]:
+    data: Bytes, at: int, limit: int, final: bool, separator: int, width: int, marks: OutInts
+) -> tuple[int, int, int]:
     """A row as RFC 4180 reads it, unless it makes sense only with Spark's backslashes before quotes."""
-    verdict, count = GOOD, 0
+    verdict, count, end = GOOD, 0, at
     for attempt in range(3):  # the last restores the first's reading, to be reported
-        verdict, count = _walk(data, at, limit, separator, attempt == 1, ends, cells)
+        verdict, count, end = _walk(data, at, limit, separator, attempt == 1, marks)
         if verdict == UNCLOSED and not final:
-            return _UNDECIDED, 0
+            return _UNDECIDED, 0, at
         if verdict == GOOD and width in (count, ANY_WIDTH):
             break
-    return verdict, count
+    return verdict, count, end
 
 
 @inner
-def _walk(
-    data: Bytes, at: int, limit: int, separator: int, backslashes: bool, ends: OutSmallInts, cells: int
-) -> tuple[int, int]:
-    """The verdict on one row's quotes, and its number of cells. A quote inside a bare cell is just text."""
+def _walk(data: Bytes, at: int, limit: int, separator: int, backslashes: bool, marks: OutInts) -> tuple[int, int, int]:
+    """The verdict on one row's quotes, its number of cells, and its end. A quote inside a bare cell is just text."""
     count = 0
     while True:
+        first = at
         while data[at] == SPACE != separator:
             at += 1
         quoted = data[at] == QUOTE
@@ -168,16 +171,17 @@ def _walk(
                 escape = data[at] == QUOTE or (backslashes and data[at] == BACKSLASH)
                 at += 2 if escape else 1
             if at >= limit:
-                return UNCLOSED, count
+                return UNCLOSED, count, at
             at += 1
         while data[at] != separator and data[at] != LF and data[at] != CR:
             if quoted and data[at] != SPACE:
-                return UNBALANCED, count
+                return UNBALANCED, count, at
             at += 1
         if data[at] == CR and data[at + 1] == LF:
             at += 1
         count += 1
-        ends[cells + count] = at
+        clear_marks(marks, first, at)
+        set_mark(marks, at)
         if data[at] != separator:
-            return GOOD, count
+            return GOOD, count, at
         at += 1

@@ -62,6 +62,25 @@ def test_what_csv_writes_is_read_back(vary):
         assert read(name, ("c", "a"), rng.choice([list, reversed])) == expected
 
 
+def test_any_columns_are_found_among_many_of_any_length(vary):
+    rng = random.Random(4)
+    for _ in range(40):
+        names = [f"c{i}" for i in range(rng.choice([3, 70, 200]))]
+        longest = rng.choice([2, 9, 150])
+        rows = [[str(rng.randrange(10)) * rng.randrange(1, longest) for _ in names] for _ in range(5)]
+        chosen = rng.sample(range(len(names)), 3)
+        name = vary("".join(",".join(row) + "\n" for row in [names, *rows]), "a.csv", rng)
+        expected = [(number, *(row[i] for i in chosen)) for number, row in enumerate(rows, 2)]
+        assert read(name, tuple(names[i] for i in chosen)) == expected
+
+
+@pytest.mark.parametrize("line", ["1\n", ' "1"\n', "\n" * 9 + "1\n"])
+def test_rows_may_be_very_short(write, line):
+    rows = read(write("a\n" + line * 3000, "a.csv"), ("a",))
+    step = line.count("\n")
+    assert [row for row in rows if row[1]] == [(1 + step * i, "1") for i in range(1, 3001)]
+
+
 def test_any_bytes_are_read_as_csv_reads_them_or_refused_at_the_same_row(vary):
     rng = random.Random(2)
     for _ in range(400):
