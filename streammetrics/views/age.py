@@ -16,12 +16,15 @@ from streammetrics.views.grouping import as_times
 from streammetrics.views.periods import Period
 from streammetrics.views.scores import Scores
 
-AGE = "age_seconds"
+AGE, IN_FUTURE = "age_seconds", "__in_future__"
 _CLOCK_SKEW = dt.timedelta(minutes=5)  # by which a row may be dated ahead of this machine's clock
 
 
 def ages(scores: Scores, input_tz: str | None) -> pl.DataFrame:
-    """The `by` keys, `y_pred` and the age, which is null if no row was ever scored. Only `until` narrows the rows."""
+    """The `by` keys, `y_pred`, the age, and whether a scored row is dated in the future.
+
+    The age is null if no row was ever scored. Only `until` narrows the rows.
+    """
     state, plan, now = scores.state, scores.plan, time.time() * 1e6
     assert state.spec.time
     models = [model for model in state.spec.models if model.name in plan.outputs]
@@ -33,17 +36,21 @@ def ages(scores: Scores, input_tz: str | None) -> pl.DataFrame:
 
     # A row that is dated in the future hides the true newest, of which only its bucket's start is then known.
     horizon, scored = now + _CLOCK_SKEW.total_seconds() * 1e6, ~np.isnan(newest)
+    in_future = (newest > horizon).astype(np.float64)
     newest = np.where(newest <= horizon, newest, starts)
     newest = np.where(scored & (starts <= horizon), newest, Maximum.BLANK)
 
     keys = frame_of([table.keys.get_column(name) for name in plan.grouping.by], table.height)
-    pooled = Table(keys, table.models, {NEWEST_TIME: Maximum(newest[:, None])}).rekeyed(keys)
+    statistics = {NEWEST_TIME: Maximum(newest[:, None]), IN_FUTURE: Maximum(in_future[:, None])}
+    pooled = Table(keys, table.models, dict(statistics)).rekeyed(keys)
     pooled = pooled.take(sort_order(pooled.keys).to_numpy())
-    seconds = np.maximum(now - pooled.values(NEWEST_TIME)[:, [model.number for model in models]], 0) / 1e6
+    numbers = [model.number for model in models]
+    seconds = np.maximum(now - pooled.values(NEWEST_TIME)[:, numbers], 0) / 1e6
     groups = np.arange(pooled.height).repeat(len(models))
     names = pl.Series("y_pred", [model.name for model in models] * pooled.height, pl.String)
     age = pl.Series(AGE, np.where(np.isinf(seconds), np.nan, seconds).ravel(), nan_to_null=True)
-    return pl.DataFrame([*(key.gather(groups) for key in pooled.keys), names, age])
+    ahead = pl.Series(IN_FUTURE, pooled.values(IN_FUTURE)[:, numbers].ravel() > 0)
+    return pl.DataFrame([*(key.gather(groups) for key in pooled.keys), names, age, ahead])
 
 
 def _required(input_tz: str | None, column: str) -> str:

@@ -7,7 +7,7 @@ import operator
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from decimal import Decimal, InvalidOperation
+from decimal import Decimal
 from typing import Any
 
 from streammetrics.errors import OptionError, listing, suggestion
@@ -44,12 +44,12 @@ class Check:
     @classmethod
     def parse(cls, text: str, state: State, view: View) -> Check:
         """It may name any metric that the state can give, shown or not."""
-        if not (match := _FORM.fullmatch(text)):
+        if not (isinstance(text, str) and (match := _FORM.fullmatch(text))):
             raise OptionError(
                 f"`check` {text!r} must be a column, a comparison and a number, such as 'rmse<5' (quoted, in a shell)."
             )
         name, comparison, limit = match.groups()
-        if name == "age":
+        if name.lower() == "age":
             if not state.spec.time:
                 raise OptionError(f"`check` {text!r} needs a state accumulated with `time`.")
             return cls(text, None, comparison, Span.parse(limit, "check").seconds)
@@ -76,14 +76,25 @@ def _column(text: str, name: str, state: State, view: View) -> Column:
     numeric = {
         name: own for name, own in Plan.of(state, view).columns.items() if own.role not in (Role.KEY, Role.MODEL)
     }
-    if name in numeric:
-        return numeric[name]
+    if column := numeric.get(name) or numeric.get(name.lower()):
+        return column
+    if re.search("[<>=]", name) or re.fullmatch(r"[-+\d.]+%?", name):
+        raise OptionError(
+            f"`check` {text!r} must be one comparison, with the name first, such as 'rmse<=5'. "
+            "For several, give several checks."
+        )
     stem = _ENDINGS.sub("", name, count=1)
     if is_metric(stem, state.spec):
         own = metric(stem, state.spec)
         columns = Plan.of(state, replace(view, metrics=(own.name,), sort=None)).columns
-        if column := columns.get(own.name + name.removeprefix(stem).lower()):
+        ending = name.removeprefix(stem).lower()
+        if column := columns.get(own.name + ending):
             return column
+        if ending.startswith((Role.REFERENCE.value, Role.CHANGE.value)) and view.reference is None:
+            raise OptionError(f"`check` {text!r} needs `reference`, the state or range of time to compare with.")
+        if not (view.ci or state.spec.ci):
+            raise OptionError(f"`check` {text!r} is on an end of an interval, so it needs `ci`, such as 0.95.")
+        raise OptionError(f"`check` {text!r} is on an end of an interval, and {name.rpartition('_')[0]} has none.")
     raise OptionError(
         f"`check` {text!r} names no numeric output column.{suggestion(name, numeric)} There are "
         f"{listing(list(numeric), 40)}; `metrics`, `ci` and `reference` add others."
@@ -94,8 +105,8 @@ def _threshold(text: str, limit: str) -> float:
     try:
         # In decimal, so that 7% is the float nearest 0.07.
         threshold = float(Decimal(limit.removesuffix("%")) / (100 if limit.endswith("%") else 1))
-    except (InvalidOperation, OverflowError):
+    except ArithmeticError:
         threshold = math.nan
     if not math.isfinite(threshold):
-        raise OptionError(f"In `check` {text!r}, {limit!r} is not a number.")
+        raise OptionError(f"In `check` {text!r}, {limit!r} is not a number, such as 1000 or 0.5.")
     return threshold

@@ -1,27 +1,21 @@
 """Running checks. Nothing that is undefined, missing or out of view lets one pass."""
 
-import datetime as dt
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from streammetrics.errors import counted
-from streammetrics.metrics.calculation import Flags, Values
-from streammetrics.metrics.differences import is_paired
-from streammetrics.metrics.finishing import Totals
-from streammetrics.statistics import terms
-from streammetrics.statistics.pairing import shared
 from streammetrics.text import printable
-from streammetrics.views.age import AGE, ages
 from streammetrics.views.checks import Check
+from streammetrics.views.evidence import Evidence, of_age, of_count, of_metric
 from streammetrics.views.grouping import Grouping
-from streammetrics.views.notes import lacking_baseline
+from streammetrics.views.periods import Period
 from streammetrics.views.plan import COUNTS, Column, Role
 from streammetrics.views.scores import Scores
-from streammetrics.views.wording import column_value, label, percent, series_of_words
+from streammetrics.views.wording import label, series_of_words
 
 _MOST_FAILURES = 1000  # that an outcome lists
 _NAMED = 5  # in its message
@@ -58,104 +52,62 @@ class Outcomes(tuple[Outcome, ...]):
 
 
 @dataclass(frozen=True)
-class _Evidence:
-    """What one check is judged on, for each result."""
+class _Judgement:
+    passed: bool
+    sentences: list[str]
+    failures: list[dict[str, Any]]
 
-    labels: list[pl.Series]
-    words: list[str]  # for the labels
-    values: pl.Series
-    describe: Callable[[int], str]
-    barred: Flags | None = None  # results that fail whatever their value
+
+_NO_ROWS = _Judgement(False, ["the view has no rows"], [])
 
 
 def run_checks(checks: Sequence[Check], scores: Scores, input_tz: str | None = None) -> Outcomes:
     allowances = [check for check in checks if check.allows_missing_predictions]
-    outcomes, grouping = [], scores.plan.grouping
+    outcomes = []
     for check in checks:
-        if check.column is None:
-            outcomes.append(_judge(check, _of_age(scores, input_tz or scores.view.input_tz), grouping))
-        elif not any(scores.frame[name].sum() for name in COUNTS):
-            outcomes.append(_outcome(check, "the view has no rows"))
-        elif check.column.metric:
-            outcomes.append(_judge(check, _of_metric(check.column, scores, allowances), grouping))
-        else:
-            outcomes.append(_judge(check, _of_count(check.column, check.percent, scores), grouping))
+        judged = _run(check, scores, allowances, input_tz or scores.view.input_tz)
+        message = f"{'Passed' if judged.passed else 'FAILED'} {check.text}: {'. '.join(judged.sentences)}."
+        outcomes.append(Outcome(check.text, judged.passed, printable(message), judged.failures[:_MOST_FAILURES]))
     return Outcomes(outcomes)
 
 
-def _of_age(scores: Scores, input_tz: str | None) -> _Evidence:
-    frame, by = ages(scores, input_tz), scores.plan.grouping.by
-    seconds = frame[AGE]
-
-    def describe(row: int) -> str:
-        return "no scored row" if seconds[row] is None else f"{dt.timedelta(seconds=int(seconds[row]))} old"
-
-    return _Evidence(*_labels(frame, by, list(by), scores), seconds, describe)
-
-
-def _of_count(column: Column, as_share: bool, scores: Scores) -> _Evidence:
-    frame, grouping = scores.frame, scores.plan.grouping
-    values = frame[column.name]
-    if as_share:  # of the rows with a truth; or for missing truths, of all
-        rows = frame["n"] + frame["n_missing_pred"] + (values if column.name == "n_missing_true" else 0)
-        values = (values / rows.clip(1)).alias(column.name)
-    spell = percent if as_share else "{:,}".format
-    return _Evidence(*_labels(frame, grouping.names, grouping.words, scores), values, lambda row: spell(values[row]))
+def _run(check: Check, scores: Scores, allowances: Sequence[Check], input_tz: str | None) -> _Judgement:
+    column, grouping = check.column, scores.plan.grouping
+    if column is None:
+        return _judge(check, of_age(scores, input_tz), grouping)
+    if not any(scores.frame[name].sum() for name in COUNTS):
+        return _NO_ROWS
+    evidence = of_metric(check, column, scores, allowances) if column.metric else of_count(check, column, scores)
+    judged = _judge(check, evidence, grouping)
+    if scores.view.last and not grouping.time:  # nothing else shows how long ago that was
+        ends = Period.of(scores.state, scores.view).in_words()
+        judged = replace(judged, sentences=[*judged.sentences, f"The view is {ends}"]) if ends else judged
+    return _with_reference_judged(judged, column, scores) if column.role == Role.CHANGE else judged
 
 
-def _of_metric(column: Column, scores: Scores, allowances: Sequence[Check]) -> _Evidence:
-    assert column.metric
-    if scores.plan.columns.get(column.name) != column:
-        scores = scores.with_view(metrics=(column.metric.name,))
-    values, grouping, paired = scores.frame[column.name], scores.plan.grouping, is_paired(column.metric.calculation)
-
-    # The baseline's predictions and the reference's count too, since a gap in those can flatter the model as well.
-    lacking = {"": _lacking(scores.estimator.totals, paired)}
-    if scores.reference and column.role != Role.VALUE:
-        theirs = _lacking(scores.reference.estimator.totals, paired)
-        lacking[" in the reference"] = scores.reference.matched(theirs[0]), scores.reference.matched(theirs[1])
-    barred = {place: _beyond(allowances, *counts) for place, counts in lacking.items()}
-
-    def describe(row: int) -> str:
-        said = [column_value(column, values[row], scores.is_approximate(column.metric))]  # type: ignore[arg-type]
-        for place, (absent, rows) in lacking.items():
-            if barred[place][row]:
-                whose = " or a baseline" if paired else ""
-                said.append(f"{absent[row]:,.0f} of {counted(rows[row], 'row')}{place} lack a prediction{whose}")
-        return ", but ".join(said)
-
-    labels = _labels(scores.frame, grouping.names, grouping.words, scores)
-    return _Evidence(*labels, values, describe, np.any(list(barred.values()), axis=0))
+def _with_reference_judged(judged: _Judgement, column: Column, scores: Scores) -> _Judgement:
+    """A change proves nothing if a whole group has gone, or if the view is largely set against itself."""
+    reference, objections = scores.reference, []
+    assert reference
+    opening = "But the" if judged.passed else "Also, the"
+    unseen = reference.unseen_groups.head(_MOST_FAILURES).to_dicts()
+    if unseen:
+        count = reference.unseen_groups.height
+        named = _first_few([label(keys) for keys in unseen[:_NAMED]], count)
+        objections.append(f"{opening} view has no rows for {counted(count, 'group')} of the reference: {named}")
+    if reference.shared_rows and not scores.plan.grouping.time:
+        objections.append(
+            f"{opening} reference's range holds {reference.shared_rows:,} of the view's own rows, which hides a change. "
+            "Choose a view and a range that do not overlap"
+        )
+    failures = [{**keys, column.name: None} for keys in unseen] + judged.failures
+    return _Judgement(judged.passed and not objections, judged.sentences + objections, failures)
 
 
-def _lacking(totals: Totals, paired: bool) -> tuple[Values, Values]:
-    """The rows that have a truth and were not scored, and all that have a truth."""
-    absent = totals[terms.missing_pred]
-    unpaired = lacking_baseline(totals) if paired and totals.holds([shared(terms.weighted_rows)]) else 0
-    return absent + unpaired, totals.n + absent
-
-
-def _beyond(allowances: Sequence[Check], absent: Values, rows: Values) -> Flags:
-    allowed = [
-        check.compare(absent / np.maximum(rows, 1) if check.percent else absent, check.threshold)
-        for check in allowances
-    ]
-    beyond: Flags = (absent > 0) & ~np.all(allowed or [False], axis=0)
-    return beyond
-
-
-def _labels(
-    frame: pl.DataFrame, keys: Sequence[str], words: list[str], scores: Scores
-) -> tuple[list[pl.Series], list[str]]:
-    if len(scores.plan.models) > 1:
-        keys, words = [*keys, "y_pred"], [*words, "model"]
-    return [frame.get_column(name) for name in keys], words
-
-
-def _judge(check: Check, evidence: _Evidence, grouping: Grouping) -> Outcome:
+def _judge(check: Check, evidence: Evidence, grouping: Grouping) -> _Judgement:
     values = evidence.values.cast(pl.Float64).to_numpy()
     if not len(values):
-        return _outcome(check, "the view has no rows")
+        return _NO_ROWS
     misses = np.isnan(values) | ~check.compare(values, check.threshold)
     failing = np.flatnonzero(misses if evidence.barred is None else misses | evidence.barred)
     # Those with no value come first, then those that are farthest out, then those that only lack predictions.
@@ -172,20 +124,17 @@ def _judge(check: Check, evidence: _Evidence, grouping: Grouping) -> Outcome:
             f"{label({key.name: key[row] for key in keys})} ({evidence.describe(row)})"
             for row in worst[:_NAMED].tolist()
         ]
-        more = f"; and {len(failing) - _NAMED:,} more" if len(failing) > _NAMED else ""
         order = ", worst first" if len(named) > 1 else ""
-        detail += (
-            f"{len(failing):,} of {len(values):,} failed{order}: {'; '.join(named)}{more}"
-            if named
-            else f"all {len(values):,} passed"
-        )
-    if evidence.barred is not None and evidence.barred.any():
-        detail += ". To allow for missing predictions, add a check such as 'n_missing_pred<=1%'"
-    return _outcome(check, detail, failures)
+        if named:
+            detail += f"{len(failing):,} of {len(values):,} failed{order}: {_first_few(named, len(failing))}"
+        else:
+            detail += f"all {len(values):,} passed"
+    sentences = [detail]
+    if evidence.barred is not None and (evidence.barred & ~misses).any():
+        sentences.append("To allow for missing predictions, add or widen a check such as 'n_missing_pred<=1%'")
+    return _Judgement(not failures, sentences, failures)
 
 
-def _outcome(check: Check, detail: str, failures: list[dict[str, Any]] | None = None) -> Outcome:
-    """With no list of failures there was nothing to judge, which fails too."""
-    passed = failures == []
-    message = f"{'Passed' if passed else 'FAILED'} {check.text}: {detail}."
-    return Outcome(check.text, passed, printable(message), failures or [])
+def _first_few(named: list[str], count: int) -> str:
+    more = f"; and {count - len(named):,} more" if count > len(named) else ""
+    return "; ".join(named) + more

@@ -5,17 +5,24 @@ import polars as pl
 
 from streammetrics.errors import counted, listing
 from streammetrics.metrics.calculation import Flags, Values
+from streammetrics.metrics.catalogue import NO_SPREAD
 from streammetrics.metrics.finishing import NO_ROWS, UNKNOWN, Gap, Totals
 from streammetrics.metrics.intervals import Estimate
+from streammetrics.options import Spec
+from streammetrics.options.declaring import in_words
 from streammetrics.state.state import State
 from streammetrics.statistics import forecast_terms, terms
 from streammetrics.statistics.pairing import shared
 from streammetrics.views.estimates import Estimator
+from streammetrics.views.periods import misdated_rows, rows_with_truth
 from streammetrics.views.reference import Reference
 from streammetrics.views.rivals import share_their_rows
-from streammetrics.views.wording import key_value, label
+from streammetrics.views.wording import label
 
 _NAMED = 3
+_ONE_ROW = NO_SPREAD[0]
+# Options that change what a metric means, but may differ for a harmless reason, such as a column's new name.
+_MEANINGS = ("y_true", "weight", "baseline", "season")
 
 
 class Notes:
@@ -34,7 +41,7 @@ class Notes:
 
     def on_comparison(self, name: str, reference: Reference, theirs: Estimate, change: Estimate) -> None:
         for gap in theirs.gaps:
-            results = reference.matched(gap.results.astype(np.float64)) == 1
+            results = reference.applies(gap.results)
             if gap.case.cause == UNKNOWN.cause:
                 self._not_in_reference.append(name)
             elif gap.skipped:
@@ -52,7 +59,8 @@ class Notes:
 
     def sentences(self, reference: Reference | None) -> list[str]:
         state = self._estimator.state
-        notes = [*state.provenance.notes, *self._left_out(), *self._undefined, *self._on_intervals()]
+        notes = [*state.provenance.notes, *self._left_out(), *self._misdated()]
+        notes += [*self._undefined, *self._on_intervals()]
         return list(dict.fromkeys(notes + (self._on_reference(reference) if reference else [])))
 
     def _gap(self, name: str, gap: Gap) -> str:
@@ -66,7 +74,7 @@ class Notes:
             state = "unknown"
             cause += ", or lack a quantile that it needs" if self._estimator.given.spec.quantile_column else ""
         advice = f" Use {case.instead} instead." if case.instead else ""
-        how_many = "" if self._overlapping else f" ({count})"
+        how_many = "" if self._overlapping or case is _ONE_ROW or not by_model.any() else f" ({count})"
         return f"{subject} is {state}{_scope(gap.results)}, because {cause}{how_many}.{advice}{which}"
 
     def _which(self, results: Flags) -> str:
@@ -132,14 +140,28 @@ class Notes:
             notes.append(f"The models {how}, so they were not scored on the same rows.")
         return notes
 
+    def _misdated(self) -> list[str]:
+        """Nobody who chooses a range of time expects these to drop out of it."""
+        state, included = self._estimator.state, self._estimator.selection.included
+        if not state.spec.time or included.height == state.table.height:
+            return []
+        outside = np.subtract(misdated_rows(state.table, state.spec.time), misdated_rows(included, state.spec.time))
+        kinds = (f"with no time in {state.spec.time!r}", "dated in the future")
+        return [
+            f"The view's range of time leaves out {counted(rows, 'row')} {kind}."
+            for rows, kind in zip(outside, kinds, strict=True)
+            if rows
+        ]
+
     def _on_reference(self, reference: Reference) -> list[str]:
         notes, theirs = [], reference.estimator
-        if reference.period.since is not None and reference.period.until is not None:
-            since, until = key_value(reference.period.since.item()), key_value(reference.period.until.item())
-            notes.append(f"The reference is the time from {since} up to {until}.")
-        if (unmatched := ~(reference.matched(theirs.totals.n) > 0)).any():
+        if ends := reference.period.in_words():
+            rows = rows_with_truth(reference.period.rows_of(theirs.given.table, theirs.given.spec.time)).sum()
+            overlap = f", of which the view also holds {reference.shared_rows:,}" if reference.shared_rows else ""
+            notes.append(f"The reference is {ends}. It has {counted(rows, 'row')} with a truth{overlap}.")
+        if (unmatched := reference.lacks_rows).any():
             notes.append(f"The reference has no scored rows{_scope(unmatched)}.{self._which(unmatched)}")
-        if reference.unseen_groups is not None and (count := reference.unseen_groups.height):
+        if count := reference.unseen_groups.height:
             first = label(reference.unseen_groups.row(0, named=True))
             notes.append(f"The view has no rows for {counted(count, 'group')} of the reference, such as {first}.")
         if self._not_in_reference:
@@ -147,7 +169,17 @@ class Notes:
         own, other = (_filters(estimator.state) for estimator in (self._estimator, theirs))
         if own != other and own and other:
             notes.append(f"The view holds {own}, but the reference holds {other}.")
-        return notes
+        return notes + _differences(self._estimator.given.spec, theirs.given.spec)
+
+
+def _differences(own: Spec, other: Spec) -> list[str]:
+    pairs = {f"`{name}`": (getattr(own, name), getattr(other, name)) for name in _MEANINGS}
+    pairs["set of quantile levels"] = tuple(map(str, own.quantile_levels)), tuple(map(str, other.quantile_levels))
+    return [
+        f"The view's {name} is {in_words(mine)}, but the reference's is {in_words(theirs)}."
+        for name, (mine, theirs) in pairs.items()
+        if mine and theirs and mine != theirs
+    ]
 
 
 def lacking_baseline(totals: Totals) -> Values:

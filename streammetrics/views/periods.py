@@ -10,12 +10,14 @@ import polars as pl
 
 from streammetrics.errors import OptionError
 from streammetrics.keys.buckets import before_end, bucket_starts, localize, zone_of
+from streammetrics.metrics.calculation import Values
 from streammetrics.options import View
 from streammetrics.options.spans import DAY, Span
 from streammetrics.state.state import State
 from streammetrics.statistics import terms
 from streammetrics.statistics.table import Table
 from streammetrics.views.grouping import as_times
+from streammetrics.views.wording import key_value
 
 # A time without a zone may have been written on a clock this far ahead of UTC.
 _FARTHEST_EAST = dt.timedelta(hours=14)
@@ -47,6 +49,18 @@ class Period(NamedTuple):
             _edge(until, times, state.spec.every, option or "until") if until else None,
         )
 
+    def reached(self, every: Span | None, window: Span | None) -> Period:
+        """With the earlier time that the first of its windows holds."""
+        if self.since is None or not (every and window):
+            return self
+        return Period(before_end(bucket_starts(self.since, every), every, window), self.until)
+
+    def in_words(self) -> str:
+        """Empty unless it has both ends."""
+        if self.since is None or self.until is None or self.since.has_nulls() or self.until.has_nulls():
+            return ""
+        return f"the time from {key_value(self.since.item())} up to {key_value(self.until.item())}"
+
     def previous(self, state: State, last: Span | None) -> Period:
         """The range of the same length that ends where this one starts."""
         every = state.spec.every
@@ -73,6 +87,23 @@ class Period(NamedTuple):
             inside &= times < self.until
         rows = np.flatnonzero(inside.fill_null(False).to_numpy())
         return table if len(rows) == table.height else table.take(rows)
+
+
+def rows_with_truth(table: Table) -> Values:
+    """For each of the table's rows. With several truths, it is the most that any has."""
+    rows: Values = (table.rows_scored() + table.values(terms.missing_pred.name)).max(axis=1)
+    return rows
+
+
+def misdated_rows(table: Table, time: str) -> tuple[float, float]:
+    """Of the rows with a truth: how many have no time, and how many lie in a bucket that has not begun."""
+    times, rows = as_times(table.keys.get_column(time)), rows_with_truth(table)
+    return rows[times.is_null().to_numpy()].sum(), rows[_in_future(times).fill_null(False).to_numpy()].sum()
+
+
+def _in_future(times: pl.Series) -> pl.Series:
+    now = dt.datetime.now(dt.UTC) + (dt.timedelta() if zone_of(times) else _FARTHEST_EAST)
+    return times.to_physical() > now.timestamp() * 1e6
 
 
 def _length(since: pl.Series, until: pl.Series, every: Span) -> Span:
@@ -110,10 +141,8 @@ def _newest_with_truth(state: State, period: Period) -> pl.Series:
     assert state.spec.time
     table = state.table
     times = as_times(table.keys.get_column(state.spec.time))
-    now = dt.datetime.now(dt.UTC) + (dt.timedelta() if zone_of(times) else _FARTHEST_EAST)
-    has_truth = (table.rows_scored() + table.values(terms.missing_pred.name)).sum(axis=1) > 0
     ticks = times.to_physical()
-    counts = pl.Series(has_truth) & (ticks <= now.timestamp() * 1e6)
+    counts = pl.Series(rows_with_truth(table) > 0) & ~_in_future(times)
     if period.until is not None:
         counts &= ticks < period.until.to_physical()
     return pl.Series([ticks.filter(counts).max()], dtype=pl.Int64).cast(times.dtype)

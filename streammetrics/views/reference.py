@@ -4,12 +4,14 @@ import os
 from dataclasses import replace
 
 import numpy as np
+import polars as pl
 
-from streammetrics.errors import OptionError, excerpt
+from streammetrics.errors import OptionError
 from streammetrics.kernels.compiling import Ints
 from streammetrics.keys.values import frame_of
-from streammetrics.metrics.calculation import Calculation, Values
+from streammetrics.metrics.calculation import Calculation, Flags, Values
 from streammetrics.metrics.intervals import Estimate, Interval, Uncertainty
+from streammetrics.metrics.names import without_diff
 from streammetrics.options import View
 from streammetrics.options.models import Model
 from streammetrics.state.opening import open_state
@@ -19,7 +21,7 @@ from streammetrics.storage import remote
 from streammetrics.views.estimates import Estimator
 from streammetrics.views.grouping import OUTPUTS
 from streammetrics.views.levels import with_whole_forecasts
-from streammetrics.views.periods import Period
+from streammetrics.views.periods import Period, rows_with_truth
 
 _NO_MATCH = -1
 
@@ -33,8 +35,8 @@ def with_reference_opened(view: View, storage_options: remote.Options = None) ->
         return replace(view, reference=open_state(reference, storage_options))
     if not hasattr(reference, "finalize"):
         raise OptionError(
-            f"`reference` is {excerpt(reference)}. Give a saved state or store, an Accumulator, a Monitor, "
-            "a range such as '2024-01-01..2024-02-01', or 'previous'."
+            f"`reference` is of type {type(reference).__name__}. Give a saved state or store, an Accumulator, "
+            "a Monitor, a range such as '2024-01-01..2024-02-01', or 'previous'."
         )
     return replace(view, reference=reference.state())
 
@@ -44,12 +46,17 @@ class Reference:
 
     def __init__(self, own: Estimator, view: View, period: Period) -> None:
         state = with_whole_forecasts(view.reference) if isinstance(view.reference, State) else own.given
+        period = period.reached(own.plan.grouping.every, view.window)
+        self.shared_rows = 0  # with the view
         if isinstance(view.reference, State):
+            _check_losses(own, state)
             self.period = Period()
         elif view.reference == "previous":
-            self.period = period.previous(state, view.last)
+            self.period = period.previous(state, None if view.window else view.last)
         else:
             self.period = Period.between(state, view.reference[0], view.reference[1], "reference")
+            in_both = self.period.rows_of(period.rows_of(state.table, state.spec.time), state.spec.time)
+            self.shared_rows = int(rows_with_truth(in_both).sum())
         plan = replace(own.plan, grouping=replace(own.plan.grouping, time=None, every=None))
         models = np.zeros(1, dtype=np.int64)
         if OUTPUTS not in plan.grouping.averaged:
@@ -66,11 +73,21 @@ class Reference:
         groups = numbers[theirs.height :, None]
         found = (groups < theirs.height) & (models != _NO_MATCH)
         self.matches: Ints = np.where(found, groups * len(plan.models) + models, _NO_MATCH).ravel()
-        self.unseen_groups = theirs[np.setdiff1d(np.arange(theirs.height), groups)] if theirs.width else None
+        with_truth = np.flatnonzero(rows_with_truth(self.estimator.selection.table))
+        self.unseen_groups = theirs[np.setdiff1d(with_truth, groups)] if theirs.width else pl.DataFrame()
+
+    @property
+    def lacks_rows(self) -> Flags:
+        """For each of the view's results."""
+        return ~self.applies(self.estimator.totals.n > 0)
 
     def matched(self, values: Values) -> Values:
         """One of the reference's values for each of the view's results."""
         return np.append(values, np.nan)[self.matches]
+
+    def applies(self, flags: Flags) -> Flags:
+        """The view's results whose match is among these."""
+        return np.append(flags, False)[self.matches]
 
     @np.errstate(all="ignore")
     def compare(self, calculation: Calculation, own: Estimate) -> tuple[Estimate, Estimate]:
@@ -99,7 +116,7 @@ class Reference:
         units = np.fmin(welch + 1, own.units + other_units - shared_units)
         doubts = dict(own.doubts)
         for cause, results in theirs.doubts.items():
-            doubts[cause] = doubts.get(cause, False) | (self.matched(results.astype(np.float64)) == 1)
+            doubts[cause] = doubts.get(cause, False) | self.applies(results)
         return Uncertainty(np.sqrt(np.maximum(mine + other + 2 * slope * covariance, 0)), units, doubts)
 
     def _shared(self, own: Uncertainty, theirs: Uncertainty) -> tuple[Values | float, Values | float]:
@@ -117,6 +134,16 @@ class Reference:
         products = np.where(in_both, influences * their_influences[places], 0.0)
         results = len(self.matches)
         return units.total(products, results), units.total(in_both, results)
+
+
+def _check_losses(own: Estimator, reference: State) -> None:
+    shown, theirs = {without_diff(metric.name) for metric in own.plan.metrics}, dict(reference.spec.loss)
+    for name, formula in own.given.spec.loss:
+        if name in shown and theirs.get(name, formula).replace(" ", "") != formula.replace(" ", ""):
+            raise OptionError(
+                f"The `loss` {name} is {formula!r}, but {theirs[name]!r} in the `reference`, "
+                "so they cannot be compared."
+            )
 
 
 def _counterpart(model: Model, own: State, reference: State) -> Model | None:

@@ -49,7 +49,7 @@ def verdicts(scores: Scores) -> list[Verdict]:
     found, noun = [], "total" if scores.view.sum_to else "row"
     by_model = zip(*(_effects(overall, loss) for loss in losses), strict=True)
     for i, (model, effects) in enumerate(zip(overall.plan.models, by_model, strict=True)):
-        word, said = _judged(effects, overall.plan.level, _coverage(covered[i], with_truth[i], noun))
+        word, said = _judged(effects, overall.plan.level, covered[i], with_truth[i], noun)
         found.append(Verdict(model, word, printable(f"{model.name} against {model.baseline}: {said}")))
     return found
 
@@ -80,7 +80,9 @@ def _effects(overall: Scores, loss: Metric) -> Iterator[_Effect]:
         yield _Effect(loss, value, baselines[i], low, high, doubts, gap)
 
 
-def _judged(effects: tuple[_Effect, ...], level: float | None, coverage: str) -> tuple[str, str]:
+def _judged(
+    effects: tuple[_Effect, ...], level: float | None, covered: float, with_truth: float, noun: str
+) -> tuple[str, str]:
     known = [effect for effect in effects if not math.isnan(effect.difference)]
     if not known:
         return NO_VERDICT, f"there is no verdict on {effects[0].loss.name}, because {effects[0].gap}."
@@ -89,7 +91,10 @@ def _judged(effects: tuple[_Effect, ...], level: float | None, coverage: str) ->
     better, worse = any(high < 0 for _, high in ends), any(low > 0 for low, _ in ends)
     word = {(True, True): MIXED, (True, False): BETTER, (False, True): WORSE, (False, False): UNCLEAR}[better, worse]
     opening = f"{word}." if sure else f"{'no difference' if word == UNCLEAR else word} on these rows."
-    sentences = [opening, *(_size(effect, level if sure else None) for effect in known), coverage]
+    if sure and covered < with_truth:
+        opening = f"{word} on the {noun}s that both predict."
+    sentences = [opening, *(_size(effect, level if sure else None) for effect in known)]
+    sentences.append(_coverage(covered, with_truth, noun))
     if not level:
         sentences.append("With `ci`, an interval shows whether that could be chance.")
     sentences += [f"Take care: {cause}." for cause in dict.fromkeys(cause for e in known for cause in e.doubts)]

@@ -21,7 +21,10 @@ def test_a_check_compares_a_column(check, passed):
 
 def test_a_check_names_the_rows_that_fail():
     (outcome,) = sm.evaluate(RESULT, by="store").check("mape<50%")
-    assert outcome.message == "FAILED mape<50%: it ran on each store, and 1 of 2 failed: store=b (undefined)."
+    assert (
+        outcome.message
+        == "FAILED mape<50%: it ran on each store, and 1 of 2 failed: store=b (undefined, because a truth is zero)."
+    )
     assert outcome.failures == [{"store": "b", "mape": None}]
 
 
@@ -37,7 +40,13 @@ def test_an_empty_view_fails_every_check():
         ("rsme<1", "Did you mean 'rmse'"),
         ("mae", "such as"),
         ("mae<x", "not a number"),
-        ("age<2h", "`time`"),
+        ("mae<1e999999999", "not a number"),
+        ("AGE<2h", "`time`"),
+        ("mae<5 and rmse<6", "one comparison"),
+        ("5>mae", "name first"),
+        ("mae_high<5", "needs `ci`"),
+        ("mae_change<5%", "needs `reference`"),
+        ([5], "such as"),
     ],
 )
 def test_a_wrong_check_is_refused(check, message):
@@ -132,7 +141,7 @@ def test_age_runs_from_the_newest_scored_rows_own_time(every):
 def test_age_names_a_group_that_last_left_empty():
     state = hours_ago((0, "north", 1), (24 * 30, "south", 1), (0, "west", None), by="store", every="1h")
     (outcome,) = state.finalize(last="3h").check("age<2h")
-    assert "2 of 3 failed, worst first: store=west (no scored row); store=south (30 days, 0:00:" in outcome.message
+    assert "first: store=west (undefined, because no row was scored); store=south (30 days, 0:00:" in outcome.message
     assert state.finalize(last="3h", overall=True).check("age<2h")
 
 
@@ -155,3 +164,26 @@ def test_an_outage_of_predictions_does_not_slide_last_back():
     state = hours_ago(*((age, "a", None if age < 3 else 1) for age in range(9)), every="1h")
     result = state.finalize(last="3h", overall=True)
     assert (result["n"], result["n_missing_pred"], bool(result.check("mae<5"))) == (0, 3, False)
+
+
+def test_a_value_is_never_rounded_to_the_threshold_that_it_misses():
+    absolute, relative = sm.evaluate({"y_true": [8], "y_pred": [9 + 2**-20]}).check("mae<=1", "mape<=12.5%")
+    assert absolute.message.endswith(f"it is {1 + 2**-20}.")
+    assert "it is 12.50001" in relative.message
+
+
+def test_age_says_when_it_passed_over_times_in_the_future():
+    state = hours_ago((30, "a", 1), (-48, "a", 1), (-48, "b", 1), (5, "c", 1), by="store", every="1h")
+    message = state.finalize().check("age<2h")[0].message
+    assert "store=b (undefined, because the rows are dated in the future); store=a (1 day, 6:00:" in message
+    assert message.count("not counting times in the future") == 1
+
+
+def test_last_says_which_time_it_covers_and_counts_the_rows_that_it_cannot_place():
+    rows = {"ts": ["2024-01-01", "2024-01-02", None, None, "2199-01-01"], "y_true": [0] * 5, "y_pred": [1] * 5}
+    result = sm.evaluate(rows, time="ts", last="1d", overall=True, metrics="mae")
+    assert result.notes == [
+        "The view's range of time leaves out 2 rows with no time in 'ts'.",
+        "The view's range of time leaves out 1 row dated in the future.",
+    ]
+    assert "The view is the time from 2024-01-02 00:00 up to 2024-01-03 00:00." in result.check("mae<2")[0].message

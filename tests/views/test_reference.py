@@ -86,6 +86,44 @@ def test_a_reference_that_cannot_be_compared_is_refused(view, message):
         state({("a", 1): 1.0}).finalize(**view)
 
 
+def test_a_change_fails_for_a_group_that_only_one_side_has():
+    both, one = state({("a", 1): 1.0, ("b", 1): 9.0}), state({("a", 1): 1.0})
+    (gone,) = one.finalize(reference=both).check("mae_change<5%")
+    assert (gone.passed, gone.failures) == (False, [{"store": "b", "mae_change": None}])
+    assert "no rows for 1 group of the reference: store=b" in gone.message
+    (new,) = both.finalize(reference=one).check("mae_change<5%")
+    assert "(undefined, because the reference has no scored rows)" in new.message
+    (pooled,) = one.finalize(reference=both, overall=True).check("mae_change<5%")
+    assert "-80.00%, with n 1 against 2 in the reference" in pooled.message
+
+
+def test_a_view_cannot_pass_by_being_compared_with_itself():
+    drifted = state({("a", day): 1.0 if day < 28 else 2.0 for day in range(1, 29)})
+    result = drifted.finalize(overall=True, reference="2024-01-01..2024-01-28")
+    (outcome,) = result.check("mae_change<10%")
+    assert (result["mae_change"], outcome.passed) == (pytest.approx(1 / 28), False)
+    assert "holds 27 of the view's own rows" in outcome.message
+    by_day = drifted.finalize(reference="2024-01-01..2024-01-28")
+    assert [bool(outcome) for outcome in by_day.check("mae_change<10%", "mae_change<=100%")] == [False, True]
+    assert "of which the view also holds 27" in " ".join(by_day.notes)
+
+
+def test_previous_lies_before_all_that_a_window_holds():
+    rising = state({("a", day): float(day) for day in range(1, 29)})
+    result = rising.finalize(last="1d", window="7d", reference="previous")
+    assert (result["mae"], result["mae_ref"]) == (25, 18)
+
+
+def test_a_reference_that_measures_something_else_is_named_or_refused():
+    rows = {"y_true": [1], "cents": [100], "y_pred": [2]}
+    notes = sm.evaluate(rows, metrics="mae", reference=sm.Accumulator(y_true="cents").update(rows)).notes
+    assert notes == ["The view's `y_true` is y_true, but the reference's is cents."]
+    old = sm.Accumulator(loss={"cost": "2 * y_pred"}).update(rows)
+    assert sm.evaluate(rows, loss={"cost": "2*y_pred"}, reference=old)["cost_change"] == 0
+    with pytest.raises(sm.OptionError, match="The `loss` cost is"):
+        sm.evaluate(rows, loss={"cost": "y_pred"}, reference=old)
+
+
 REPEATS, SITES, EACH = 1500, 60, 10
 
 
