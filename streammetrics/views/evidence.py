@@ -78,9 +78,9 @@ def of_metric(check: Check, column: Column, scores: Scores, allowances: Sequence
     causes = functools.cache(lambda: _causes(column, scores))
 
     def describe(row: int) -> str:
-        whose = " or a baseline" if paired else ""
+        whose, noun = " or a baseline" if paired else "", "total" if grouping.summed else "row"
         gaps = " and ".join(
-            f"{absent[row]:,.0f} of {counted(rows[row], 'row')}{place} lack a prediction{whose}"
+            f"{absent[row]:,.0f} of {counted(rows[row], noun)}{place} lack a prediction{whose}"
             for place, (absent, rows) in lacking.items()
             if barred[place][row]
         )

@@ -97,8 +97,8 @@ def _with_reference_judged(judged: _Judgement, column: Column, scores: Scores) -
         objections.append(f"{opening} view has no rows for {counted(count, 'group')} of the reference: {named}")
     if reference.shared_rows and not scores.plan.grouping.time:
         objections.append(
-            f"{opening} reference's range holds {reference.shared_rows:,} of the view's own rows, which hides a change. "
-            "Choose a view and a range that do not overlap"
+            f"{opening} reference's range holds {reference.shared_rows:,} of the view's own rows, "
+            "which hides a change. Choose a view and a range that do not overlap"
         )
     failures = [{**keys, column.name: None} for keys in unseen] + judged.failures
     return _Judgement(judged.passed and not objections, judged.sentences + objections, failures)

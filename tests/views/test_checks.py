@@ -96,6 +96,7 @@ def test_missing_predictions_fail_a_metric_unless_another_check_allows_them(miss
 
 
 VIEWS = [{}, {"overall": True}, {"last": "1d"}, {"window": "2d"}, {"last": "1d", "reference": "previous"}]
+VIEWS += [{"last": "1d", "every": "all", "reference": "2024-01-01..2024-01-03"}]
 ROW = st.tuples(st.sampled_from("ab"), st.integers(1, 3), st.integers(1, 9), st.integers(0, 20), st.integers(0, 20))
 
 

@@ -28,6 +28,12 @@ def test_a_verdict_says_what_share_of_rows_it_covers():
     assert "there is no verdict on mae, because no row has a baseline" in verdict([0], [1], [None])
 
 
+def test_a_verdict_on_part_of_the_rows_says_so_at_once():
+    rows = {"y_true": [0] * 4, "y_pred": [1, 1, None, None], "old": [2] * 4}
+    (verdict,) = sm.evaluate(rows, baseline="old", ci=0.95).verdicts
+    assert verdict.startswith("y_pred against old: better on the rows that both predict.")
+
+
 def test_tables_rank_models_only_on_the_same_rows():
     rows = {
         "y_true": [1, 2, 3, 4],
