@@ -98,6 +98,34 @@ def test_history_comes_from_any_source_and_on_an_executor(backtest, cli):
     assert "Best first, by mase" in cli("evaluate", "cv.parquet", *flags.split(), "--skip-undefined").stdout
 
 
+@pytest.mark.parametrize(
+    ("derive", "history"),
+    [
+        ({"y_true": "y_true * 2"}, {"id": ["a-1"] * 3, "y_true": [1, 2, 4]}),
+        ({"twice": "y_true * 2", "y_true": "twice"}, {"id": ["a-1"] * 3, "y_true": [1, 2, 4]}),
+        ({"y_true": "units * price"}, {"id": ["a-1"] * 3, "units": [1, 2, 4], "price": [2, 2, 2]}),
+        ({"y_true": "units * price"}, {"id": ["a-1"] * 3, "y_true": [2, 4, 8]}),
+        ({"id": "store || '-1'", "y_pred": "y_pred - 5"}, {"store": ["a"] * 3, "y_true": [2, 4, 8]}),
+    ],
+)
+def test_the_history_is_derived_as_the_predictions_are(derive, history):
+    rows = {"id": ["a-1"], "store": ["a"], "y_true": [5], "units": [5], "price": [2], "y_pred": [16]}
+    past = {**history, "t": [1, 2, 3]}
+    assert sm.evaluate(rows, history=past, series="id", history_time="t", derive=derive, metrics="mase")["mase"] == 2
+
+
+@pytest.mark.parametrize("zoned", ["history", "cutoff"])
+def test_input_tz_relates_a_history_to_cutoffs_when_only_one_has_a_zone(zoned):
+    hours = [f"2024-01-01T0{hour}:00:00" for hour in range(5)]
+    history = {"t": [hour + "Z" for hour in hours] if zoned == "history" else hours, "y_true": [0, 1, 4, 9, 16]}
+    cutoff = hours[3] if zoned == "history" else hours[1] + "Z"  # Paris is an hour ahead, so both mean the third row
+    rows = {"t": ["2024-01-02T00:00:00"], "cutoff": [cutoff], "y_true": [0], "y_pred": [6]}
+    options = {"history": history, "time": "t", "cutoff": "cutoff", "metrics": "mase"}
+    assert sm.evaluate(rows, **options, input_tz="Europe/Paris")["mase"] == 3
+    with pytest.raises(sm.StreamMetricsError, match="Name the missing zone with `input_tz`"):
+        sm.evaluate(rows, **options)
+
+
 def test_a_longer_history_takes_no_more_memory():
     def peak(days):
         batches = (
@@ -134,6 +162,7 @@ def test_a_longer_history_takes_no_more_memory():
         ("1,1,5\n1,2,inf\n", {}, "h.csv, row 3, column 'y_true'"),
         ("01,1,5\n01,2,6\n", {}, "none of the predictions' series, such as id='1'"),
         ("1,2024-01-01,5\n", {"cutoff": "t"}, "holds whole numbers, but the history has times"),
+        ("1,1,5\n", {"derive": {"y_true": "y_true / y_pred"}}, "h.csv has no column 'y_pred', which `derive` needs"),
         ("1,1,5\n", {"metrics": "mae"}, "serve mase"),
         ("1,1,5\n", {"history": None}, "need `history`"),
         ("1,1,5\n", {"history_time": None}, "needs `history_time`"),

@@ -4,6 +4,7 @@ Rows wait on disk, in partitions by series. Each partition is then sorted, and i
 they are looked up. Memory holds one partition for each thread, and a few numbers for each series.
 """
 
+import contextlib
 import itertools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -11,52 +12,55 @@ from typing import NamedTuple
 import numpy as np
 
 from streammetrics.errors import InputError, Place, excerpt
-from streammetrics.kernels.compiling import (
-    Floats,
-    Ints,
-)
+from streammetrics.kernels.compiling import Floats, Ints
 from streammetrics.keys.partitioning import partition
 from streammetrics.options import Reading, Spec
 from streammetrics.resources.threads import for_each, thread_count
 from streammetrics.sources.batch import Batch, Piece, describe
+from streammetrics.sources.history_columns import HistoryColumns
 from streammetrics.sources.numbers import INFINITE, floats
 from streammetrics.sources.request import Request
 from streammetrics.sources.scales import OWNER, ROW_BITS, TIME, TRUTH, WIDTH, in_time_order, look_up, pack, run_through
 from streammetrics.sources.scratch import Scratch
 from streammetrics.sources.series import SeriesNumbers, Timeline
 
-_PARTITIONS = 2048
-_ROWS_AT_A_TIME = 1 << 17  # neighbouring partitions are sorted together, up to this many rows
+# Partitions are spread over several files. Threads then write at once, and each file gives its room back once it is
+# sorted, so the history is on disk about once and not twice.
+_FILES, _PARTITIONS_IN_A_FILE = 16, 128
+_ROWS_AT_A_TIME = 1 << 16  # neighbouring partitions are sorted together, up to this many rows
 
 
 class _Waiting(NamedTuple):
-    """A batch on disk."""
+    """The part of a batch that is in one file."""
 
-    position: int  # of its first row
+    position: int  # of the batch's first row
     at: int
     starts: Ints  # of its partitions
     place: Callable[[int], Place]
 
 
+class _Unsorted(NamedTuple):
+    file: Scratch
+    waiting: dict[str, list[_Waiting]]  # by truth
+
+
 class History:
     def __init__(self, spec: Spec, reading: Reading, read: Callable[[Request], Iterator[Piece]]) -> None:
         self._spec, self.time = spec, spec.history_time or spec.time or ""
-        self._series, self._timeline = SeriesNumbers(spec.series), Timeline(reading.time_format)
+        self._columns = HistoryColumns(spec, reading, self.time)
+        self._series, self._timeline = SeriesNumbers(spec.series), Timeline(reading.time_format, reading.input_tz)
         self._truths, threads = list(dict.fromkeys(spec.y_true)), thread_count(reading.threads)
-        self._waiting: dict[str, list[_Waiting]] = {truth: [] for truth in self._truths}
         self._met_a_series = False
         self._example: dict[str, str | None] = {}  # of the predictions' series
-        request = Request(
-            tuple(dict.fromkeys([*spec.series, self.time, *self._truths])),
-            numbers=frozenset(self._truths),
-            keys=frozenset(spec.series),
-        )
-        with Scratch() as self._unsorted, Scratch() as self._sorted:
-            for_each(self._set_aside, read(request), threads)
+        with contextlib.ExitStack() as files, Scratch() as self._positions, Scratch() as self._sorted:
+            self._unsorted = [
+                _Unsorted(files.enter_context(Scratch()), {truth: [] for truth in self._truths}) for _ in range(_FILES)
+            ]
+            for_each(self._set_aside, read(self._columns.request), threads)
             # For each truth and series: where its sorted rows start, and how many there are.
             self._extents = {truth: np.zeros((len(self._series), 2), dtype=np.int64) for truth in self._truths}
-            work = ([(truth, *run)] for truth in self._truths for run in self._runs(truth))
-            for_each(lambda item: self._sort(*item), work, threads)
+            self._cursors = np.empty(len(self._series), dtype=np.int64)
+            for_each(lambda run: self._sort(*run), map(self._runs, self._unsorted), threads)
             self._rows = self._sorted.mapped().reshape(-1, WIDTH)
 
     def scales(self, batch: Batch, truth: str) -> dict[str, Floats]:
@@ -89,38 +93,47 @@ class History:
     def _set_aside(self, batch: Batch) -> None:
         if not batch.frame.height:
             return
+        batch = self._columns.of(batch)
         series, ticks = self._series.of(batch), self._timeline.ticks(batch, self.time)
-        cut, place = partition(series[None], _PARTITIONS), self._locator(batch)
+        cut, place = partition(series[None], _FILES * _PARTITIONS_IN_A_FILE), self._locator(batch)
+        position = batch.position(0)
         for truth in self._truths:
             values, rows = floats(batch, truth), np.empty((len(series), WIDTH), dtype=np.int64)
             if (infinite := np.isinf(values)).any():
                 raise batch.fault(int(infinite.argmax()), truth, INFINITE)
             pack(series, ticks, values.view(np.int64), cut.order, rows)
-            self._waiting[truth].append(_Waiting(batch.position(0), self._unsorted.write(rows), cut.starts, place))
+            for number, (file, waiting) in enumerate(self._unsorted):
+                starts = cut.starts[number * _PARTITIONS_IN_A_FILE : (number + 1) * _PARTITIONS_IN_A_FILE + 1]
+                if len(own := rows[starts[0] : starts[-1]]):
+                    waiting[truth].append(_Waiting(position, file.write(own), starts - starts[0], place))
 
     def _locator(self, batch: Batch) -> Callable[[int], Place]:
         """It holds on to nothing that grows with the rows."""
         places, first = batch.places, batch.origin
         if isinstance(first, int):
             return lambda row: describe(places, first + row)
-        at = self._unsorted.write(batch.positions())
-        return lambda row: describe(places, int(self._unsorted.read([(at + row, 1)])[0]))
+        at = self._positions.write(batch.positions())
+        return lambda row: describe(places, int(self._positions.read([(at + row, 1)])[0]))
 
-    def _runs(self, truth: str) -> Iterator[tuple[int, int]]:
-        """Ranges of partitions. The batches go back in the order of the input, which threads have disturbed."""
-        self._waiting[truth].sort(key=lambda each: each.position)
-        before = sum((each.starts for each in self._waiting[truth]), np.zeros(_PARTITIONS + 1, dtype=np.int64))
-        edges = np.unique(before // _ROWS_AT_A_TIME, return_index=True)[1].tolist()
-        return itertools.pairwise([*edges, _PARTITIONS])
+    def _runs(self, unsorted: _Unsorted) -> Iterator[tuple[_Unsorted, str, int, int]]:
+        """Ranges of partitions to sort. The file is closed after the last."""
+        for truth, waiting in unsorted.waiting.items():
+            waiting.sort(key=lambda each: each.position)  # the order of the input, which threads have disturbed
+            before = sum((each.starts for each in waiting), np.zeros(_PARTITIONS_IN_A_FILE + 1, dtype=np.int64))
+            edges = np.unique(before // _ROWS_AT_A_TIME, return_index=True)[1].tolist()
+            for low, high in itertools.pairwise([*edges, _PARTITIONS_IN_A_FILE]):
+                yield unsorted, truth, low, high
+        unsorted.file.close()
+        unsorted.waiting.clear()
 
-    def _sort(self, truth: str, low: int, high: int) -> None:
-        waiting = self._waiting[truth]
+    def _sort(self, unsorted: _Unsorted, truth: str, low: int, high: int) -> None:
+        waiting = unsorted.waiting[truth]
         counts = [int(each.starts[high] - each.starts[low]) for each in waiting]
         spans = [(each.at + WIDTH * int(each.starts[low]), WIDTH * n) for each, n in zip(waiting, counts, strict=True)]
-        rows = self._unsorted.read(spans).reshape(-1, WIDTH)
+        rows = unsorted.file.read(spans).reshape(-1, WIDTH)
         if not len(rows):
             return
-        order = in_time_order(rows)
+        order = in_time_order(rows, self._cursors)
         out, extents = np.empty_like(rows), self._extents[truth]
         at = self._sorted.reserve(out.size)
         repeated = run_through(

@@ -15,7 +15,6 @@ from streammetrics.kernels.compiling import (
     inner,
     kernel,
 )
-from streammetrics.keys.index import Index
 
 # The columns of a row, while it waits and once it is sorted. Its owner is its series, then its row in its batch.
 OWNER, TIME, TRUTH = range(3)
@@ -24,25 +23,39 @@ WIDTH, ROW_BITS = 3, 32
 _FIRST, _COUNT = range(2)  # of a series' sorted rows
 
 
-def in_time_order(rows: Ints2) -> Ints:
-    """Most histories come series by series or time by time, and then a stable sort by series is enough."""
-    series, times = rows[:, OWNER] >> ROW_BITS, rows[:, TIME]
-    numbering = Index(1)
-    series = numbering.number(series[None]).astype(np.min_scalar_type(numbering.size))  # few bits sort by radix
-    order = np.argsort(series, kind="stable")
-    if not _ascends(rows, order):
-        order = np.argsort(times)
-        order = order[np.argsort(series[order], kind="stable")]
+def in_time_order(rows: Ints2, cursors: OutInts) -> Ints:
+    """Most histories come series by series or time by time, and then a stable sort by series is enough.
+
+    `cursors` is room for a number for each series. Threads may share it, as no series is in two threads' rows.
+    """
+    order = np.empty(len(rows), dtype=np.int64)
+    if not _sort_by_series(rows, np.arange(len(rows)), cursors, order):
+        _sort_by_series(rows, np.argsort(rows[:, TIME]), cursors, order)
     return order
 
 
 @kernel
-def _ascends(rows: Ints2, order: Ints) -> bool:
-    for i in range(1, len(order)):
-        this, last = rows[order[i]], rows[order[i - 1]]
-        if this[TIME] < last[TIME] and this[OWNER] >> ROW_BITS == last[OWNER] >> ROW_BITS:
-            return False
-    return True
+def _sort_by_series(rows: Ints2, before: Ints, cursors: OutInts, order: OutInts) -> bool:
+    """A counting sort of the rows in the order `before`. Returns whether each series' times then ascend."""
+    for row in range(len(rows)):
+        cursors[_series_of(rows, row)] = 0
+    for row in range(len(rows)):
+        cursors[_series_of(rows, row)] -= 1  # negative while it is a count, and not yet a place
+    placed, ascends = 0, True
+    for row in before:
+        series = _series_of(rows, row)
+        at = cursors[series]
+        if at < 0:
+            at, placed = placed, placed - at
+        else:
+            ascends &= rows[np.uint64(order[np.uint64(at - 1)]), TIME] <= rows[np.uint64(row), TIME]
+        order[np.uint64(at)], cursors[series] = row, at + 1
+    return ascends
+
+
+@inner
+def _series_of(rows: Ints2, row: int) -> np.uint64:
+    return np.uint64(rows[np.uint64(row), OWNER] >> ROW_BITS)
 
 
 @kernel
@@ -70,7 +83,7 @@ def run_through(
     first, pairs = 0, 0
     absolute, absolute_lost, squared, squared_lost = 0.0, 0.0, 0.0, 0.0
     for i in range(len(order)):
-        row, series = order[i], rows[order[i], OWNER] >> ROW_BITS
+        row, series = np.uint64(order[i]), _series_of(rows, order[i])
         if not extents[series, _COUNT]:
             first, pairs, extents[series, _FIRST] = i, 0, at + i
             absolute, absolute_lost, squared, squared_lost = 0.0, 0.0, 0.0, 0.0
@@ -80,16 +93,19 @@ def run_through(
         change = abs(truths[row, TRUTH] - truths[order[i - season], TRUTH]) if i - season >= first else math.nan
         if not math.isnan(change):
             pairs += 1
-            absolute, absolute_lost = _kahan(absolute, absolute_lost, change)
-            squared, squared_lost = _kahan(squared, squared_lost, change * change)
-        out[i, TIME], scales[i, _ABSOLUTE], scales[i, _SQUARED] = rows[row, TIME], absolute / pairs, squared / pairs
+            absolute, absolute_lost = _compensated(absolute, absolute_lost, change)
+            squared, squared_lost = _compensated(squared, squared_lost, change * change)
+        out[i, TIME] = rows[row, TIME]
+        scales[i, _ABSOLUTE], scales[i, _SQUARED] = (absolute + absolute_lost) / pairs, (squared + squared_lost) / pairs
     return 0
 
 
 @inner
-def _kahan(total: float, lost: float, value: float) -> tuple[float, float]:
-    new = total + (value + lost)
-    return new, (value + lost) - (new - total)
+def _compensated(total: float, lost: float, value: float) -> tuple[float, float]:
+    """Knuth's two-sum. Unlike Kahan's, the next addition need not wait for what this one lost."""
+    new = total + value
+    added = new - total
+    return new, lost + ((total - (new - added)) + (value - added))
 
 
 @kernel

@@ -51,6 +51,8 @@ class Scratch:
         """Each span is a start and a count."""
         words, filled = np.empty(sum(count for _, count in spans), dtype=np.int64), 0
         for at, count in spans:
+            if not count:
+                continue
             with self._lock:
                 self._file.seek(_WORD * at)
                 self._file.readinto(words[filled : filled + count].data)

@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from streammetrics.errors import InputError
-from streammetrics.kernels.compiling import Ints
-from streammetrics.keys.buckets import zone_of
+from streammetrics.kernels.compiling import Ints, OutInts, kernel
+from streammetrics.keys.buckets import localize, zone_of
 from streammetrics.keys.groups import Grouper
 from streammetrics.keys.values import as_text, canonical, is_text
 from streammetrics.sources.batch import Batch
@@ -16,6 +16,7 @@ from streammetrics.sources.keys import key_column
 from streammetrics.sources.times import time_column
 
 _STEPS, _CLOCK_TIMES, _INSTANTS = "whole numbers", "times with no zone", "times with a zone"
+_MICROSECONDS_A_DAY = 86_400 * 10**6
 
 
 class SeriesNumbers:
@@ -30,9 +31,11 @@ class SeriesNumbers:
     def of(self, batch: Batch) -> Ints:
         if not self._keys:
             return np.zeros(batch.frame.height, dtype=np.int64)
-        own = Grouper(len(self._keys))
-        numbers = own.number([key_column(batch, name) for name in self._keys])
-        texts = [as_text(canonical(key)).cast(pl.String) for key in own.keys().get_columns()]
+        keys, own = [key_column(batch, name) for name in self._keys], Grouper(len(self._keys))
+        numbers = own.number([key.to_physical() if isinstance(key.dtype, pl.Categorical) else key for key in keys])
+        examples = np.empty(own.index.size, dtype=np.int64)  # a row of each series
+        _find_examples(numbers, examples)
+        texts = [as_text(canonical(key.gather(examples))).cast(pl.String) for key in keys]
         with self._lock:
             return self._known.number(texts).take(numbers)
 
@@ -41,27 +44,45 @@ class SeriesNumbers:
             return self._known.keys().row(number, named=True) if self._keys else {}
 
 
+@kernel
+def _find_examples(numbers: Ints, examples: OutInts) -> None:
+    for row in range(len(numbers)):
+        examples[np.uint64(numbers[row])] = row
+
+
 class Timeline:
     """The first column that it reads decides what kind of time all the others must hold."""
 
-    def __init__(self, time_format: str | None) -> None:
-        self._time_format = time_format
+    def __init__(self, time_format: str | None, input_tz: str | None) -> None:
+        self._time_format, self._input_tz = time_format, input_tz
         self._kind: str | None = None
 
     def ticks(self, batch: Batch, name: str) -> Ints:
-        column = batch.frame.get_column(name)
-        ticks, kind = None if self._time_format else _whole_numbers(column), _STEPS
-        if ticks is None:
-            times = time_column(batch, name, self._time_format)
-            ticks = times.cast(pl.Int64) if times.dtype == pl.Null else times.dt.cast_time_unit("us").cast(pl.Int64)
-            kind = _INSTANTS if zone_of(times) else _CLOCK_TIMES
+        ticks, kind = self._read(batch, name)
         if ticks.has_nulls():
             raise batch.fault(ticks.is_null().arg_true()[0], name, "is no time, so the row has no place in its series.")
         self._kind = self._kind or kind
         if kind != self._kind:
             place = batch.place(0)
-            raise InputError(f"{place}: column {name!r} holds {kind}, but the history has {self._kind}.", place)
+            fix = "Write both alike." if _STEPS in (kind, self._kind) else "Name the missing zone with `input_tz`."
+            raise InputError(f"{place}: column {name!r} holds {kind}, but the history has {self._kind}. {fix}", place)
         return np.ascontiguousarray(ticks.to_numpy())
+
+    def _read(self, batch: Batch, name: str) -> tuple[pl.Series, str]:
+        """Steps or microseconds, and their kind."""
+        column = batch.frame.get_column(name)
+        if not self._time_format and (steps := _whole_numbers(column)) is not None:
+            return steps, _STEPS
+        if column.dtype == pl.Date and self._kind != _INSTANTS:  # much quicker than by way of a Datetime
+            return column.cast(pl.Int64) * _MICROSECONDS_A_DAY, _CLOCK_TIMES
+        times = time_column(batch, name, self._time_format)
+        if times.dtype == pl.Null:
+            return times.cast(pl.Int64), _CLOCK_TIMES
+        if self._input_tz and self._kind == _INSTANTS and not zone_of(times):
+            times = localize(times, self._input_tz)
+        elif self._input_tz and self._kind == _CLOCK_TIMES and zone_of(times):
+            times = times.dt.convert_time_zone(self._input_tz).dt.replace_time_zone(None)
+        return times.dt.cast_time_unit("us").cast(pl.Int64), _INSTANTS if zone_of(times) else _CLOCK_TIMES
 
     def show(self, tick: int) -> str:
         if self._kind == _STEPS:

@@ -42,7 +42,10 @@ def check_totals(spec: Spec, table: Table, metrics: list[Metric]) -> None:
         raise OptionError("The state does not hold what `sum_to` needs. Evaluate again.")
     for each in metrics:
         if not can_be_totalled(each, spec):
-            raise OptionError(f"`sum_to` adds up truths and predictions alone, so it cannot give {each.name}.")
+            raise OptionError(
+                f"`sum_to` adds up truths and predictions alone, so it cannot give {each.name}. "
+                "Choose `metrics` such as wape or rmse."
+            )
 
 
 def scored_totals(table: Table, keys: list[str], spec: Spec, metrics: list[Metric], level: float | None) -> Table:
