@@ -19,6 +19,7 @@ def test_examples_in_the_manual_run(page, here, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["make_predictions.py"])
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     runpy.run_path(ROOT / "examples" / "make_predictions.py")
+    runpy.run_path(ROOT / "examples" / "make_forecasts.py")
     names, printed = {}, None
     for language, code in re.findall(r"```(\w+)\n(.*?)```", page.read_text("utf-8"), re.S):
         if language == "text" and printed and code.startswith("metric "):
@@ -32,7 +33,12 @@ def test_examples_in_the_manual_run(page, here, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("name", "expected"), [("catch_drift.py", "caught in hour 42"), ("compare_models.py", "better")]
+    ("name", "expected"),
+    [
+        ("catch_drift.py", "caught in hour 42"),
+        ("compare_models.py", "better"),
+        ("sklearn_search.py", "{'min_samples_leaf': 10} has a wape of 13."),
+    ],
 )
 def test_example_programs_run(name, expected, here, capsys):
     runpy.run_path(ROOT / "examples" / name, run_name="__main__")
