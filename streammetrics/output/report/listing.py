@@ -44,7 +44,7 @@ class Listing:
             if self.picture is not None:
                 cells.insert(self.labels, f"<td>{row.picture or ''}")
             opening = f'<tr class="{row.style}">' if row.style else "<tr>"
-            html = f"{opening}{''.join(cells)}\n"
+            html = f"{opening}{''.join(cells)}</tr>\n"
             if self.size + len(html.encode()) > budget:
                 break
             self.size += len(html.encode())

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from streammetrics.errors import listing
-from streammetrics.explain.profile import Profile, profiles
+from streammetrics.explain.profile import FEW_ROWS, Profile, profiles
 from streammetrics.explain.segments import key_sets
 from streammetrics.output.document import Document
 from streammetrics.output.report import calibration, distributions, findings, slices, summary, totals, trends
@@ -86,6 +86,7 @@ def _of_single_rows(document: Document, pooled: Scores, lineup: Lineup, scored: 
     return {
         "pooled": pooled is not document.scores,
         "explained": pooled.state.spec.explain,
+        "has_enough_rows": all(profile.rows >= FEW_ROWS for profile in scored.values()),
         "findings": findings.choose(document.findings, [profile.model for profile in scored.values()]),
         "slices": slices.section(document.slices, lineup),
         "sliced_for": lineup.names[lineup.first] if len(lineup.names) > 1 else "",

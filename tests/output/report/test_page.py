@@ -145,6 +145,7 @@ def test_three_rows_look_unsure(frame):
     page = sm.evaluate(frame.head(3).with_columns(old=0), baseline="old", explain=True).to_html()
     assert banners(page) == {"Too few rows": "unsure", "Perhaps better": "unsure"}
     assert set(re.findall(r'class="card (\w*)"', page)) == {"unsure"}
+    assert "No finding is an alarm" not in page
 
 
 def test_ten_models_stand_best_first_with_the_baseline_among_them(frame):
