@@ -1,6 +1,7 @@
 """Scaled errors, averages, totals, rankings and users' losses, against utilsforecast and pandas."""
 
 import datetime as dt
+import re
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -241,8 +242,18 @@ def test_totals_equal_pandas(backtest):
     view = {"metrics": options["metrics"], "ci": 0.9, "every": "1w", "by": []}
     for result in (direct, saved.finalize(sum_to=["store", "ds"], **view)):
         assert_same_rows(result, expected)
-        assert result.verdicts == [sentence.replace("rows with", "totals with") for sentence in expected.verdicts]
+        assert result.verdicts == [re.sub("rows (with|that)", r"totals \1", each) for each in expected.verdicts]
     assert 0 < values(direct, "n_missing_pred")[1] < len(totals)
+
+
+@pytest.mark.parametrize("whole", [True, False])
+def test_totals_of_zero_and_of_whole_numbers_are_exact(whole):
+    random = np.random.default_rng(0)
+    truths = random.integers(-3, 4, 2100) if whole else random.gamma(2, 3, 2100)
+    rows = pl.DataFrame({"y_true": truths, "y_pred": 0, "k": random.permutation(2100) // 7})
+    options = {"metrics": "poisson_deviance,msle,mape,smape", "by": "k"}
+    by_hand = sm.evaluate(rows.group_by("k").sum(), **options)
+    assert_same_rows(sm.evaluate(rows, sum_to="k", **options), by_hand)
 
 
 def test_totals_lie_within_the_outputs_keys_and_can_be_averaged(backtest):

@@ -137,6 +137,35 @@ def test_levels_with_unequal_counts_make_a_groups_scores_undefined(rows):
     assert np.isnan(sm.evaluate(fewer, **options, overall=True)["wis"])
 
 
+def as_hub(truths, values, levels, **options):
+    return sm.evaluate({"y_true": truths, "y_pred": values, "q": levels}, quantile_column="q", **options)
+
+
+def test_a_forecast_with_no_row_for_its_median_is_missing():
+    result = as_hub([1] * 5, [0, 1, 2, 50, 90], [0.1, 0.5, 0.9, 0.1, 0.9], metrics="mae")
+    assert (result["n"], result["n_missing_pred"]) == (1, 1)
+
+
+def test_levels_of_different_forecasts_are_not_taken_for_one():
+    assert as_hub([1, 20], [0, 30], [0.1, 0.9], metrics="wis").to_dicts()[0]["wis"] is None
+
+
+def test_crossed_rows_of_quantiles_cover_nothing():
+    assert as_hub([1, 1], [2, 0], [0.1, 0.9], metrics="coverage@80%")["coverage@80%"] == 0
+
+
+def test_published_forecasts_are_scored_as_they_ship(public_data):
+    hub = {"labels": public_data / "flu_truth.csv", "on": ["target_end_date=date", "location"]}
+    flu = sm.evaluate(
+        public_data / "flu_forecasts.csv", y_true="value", y_pred="value", quantile_column="quantile", **hub
+    )
+    assert (flu["n"], round(flu["crps"], 1)) == (216, 198.6)
+    rows = pl.read_csv(public_data / "forecast_cv.csv")
+    result = sm.evaluate(public_data / "forecast_cv.csv", y_true="y", y_pred="AutoTFT", level=80)
+    covered = rows["y"].is_between(rows["AutoTFT-lo-80"], rows["AutoTFT-hi-80"])
+    assert result["coverage@80%"] == pytest.approx(covered.mean())
+
+
 def test_normals_equal_scoringrules_and_scipy(rows):
     y, mean, sd = rows["y_true"].to_numpy(), rows["m"].to_numpy() + 0.3, np.geomspace(0.01, 1000, ROWS)
     names = ["coverage@80%", "width@80%", "winkler@80%", "pinball@0.9", "calibration@0.9"]

@@ -26,6 +26,7 @@ from streammetrics.statistics.table import GROUPS, Table, group, lacking
 from streammetrics.statistics.term import Term
 
 _NO_ROW = -1
+_SUMS_AGREE = 1e-11  # beyond this share, two sums of truths are not of the same rows
 
 
 def with_whole_forecasts(state: State) -> State:
@@ -69,9 +70,7 @@ class _Forecasts:
         chosen = self._rows[groups, preference[groups].argmax(axis=1)] if len(groups) else groups
         points = self._table.regrouped(chosen, groups, self.keys)
         statistics = dict(points.statistics)
-        # Each forecast that lacks a quantile is missing, so there are at least as many as any one level lacks.
-        missing = self._by_level(terms.missing_pred).max(axis=1, initial=0)
-        statistics[terms.missing_pred.name] = Sum.of(missing.ravel())
+        statistics[terms.missing_pred.name] = Sum.of(self._missing(points).ravel())
         statistics[layout.LEVEL_SETS] = self._level_sets()
         self._forecasts = points.values(terms.weighted_rows.name)
         names = [*(term.name for term in predicted), layout.JOINT_MOMENTS, layout.ERROR_SKETCH]
@@ -80,7 +79,8 @@ class _Forecasts:
         return statistics
 
     def of_distributions(self, side: Callable[[Term], Term], intervals: list[float]) -> dict[str, Statistic]:
-        pinball, at_or_below, below, error = (self._by_level(side(term)) for term in f.OF_EACH_LEVEL)
+        pinball, at_or_below = self._by_level(side(f.own_pinball)), self._by_level(side(f.own_at_or_below))
+        error = self._by_level(side(terms.error))
         levels_of_each = np.maximum(self._present.sum(axis=1), 1)[:, None]
         sums: list[tuple[Term, Values, list[float]]] = [(f.crps, 2 * pinball.sum(axis=1) / levels_of_each, [])]
         for i, level in enumerate(self.levels):
@@ -89,7 +89,7 @@ class _Forecasts:
         for percent in intervals:
             ends = list(central_levels(percent))
             low, high = map(self.levels.index, ends)
-            sums.append((f.of_interval(f.covered, percent), at_or_below[:, high] - below[:, low], ends))
+            sums.append((f.of_interval(f.covered, percent), self._covered(side, low, high), ends))
             sums.append((f.of_interval(f.width, percent), error[:, high] - error[:, low], ends))
             sums.append((f.of_interval(f.winkler, percent), (pinball[:, low] + pinball[:, high]) / ends[0], ends))
         statistics: dict[str, Statistic] = {}
@@ -97,6 +97,21 @@ class _Forecasts:
             statistics[side(term).name] = Sum.of(values.ravel())
             statistics |= self._lacking(side(term).name, levels, statistics)
         return statistics
+
+    def _missing(self, points: Table) -> Values:
+        """The fewest forecasts that can be incomplete: a level's value is missing, or the median has no row at all."""
+        scored, lacking_a_value = (terms.weighted_rows, terms.weightless_rows), self._by_level(terms.missing_pred)
+        with_a_truth = (lacking_a_value + sum(map(self._by_level, scored))).max(axis=1, initial=0)
+        lacking_a_row = with_a_truth - sum(points.values(count.name) for count in scored)
+        missing: Values = np.maximum(lacking_a_value.max(axis=1, initial=0), lacking_a_row)
+        return missing
+
+    def _covered(self, side: Callable[[Term], Term], low: int, high: int) -> Values:
+        """A truth between ends that cross counts as -1, as its forecast's rows are not known. No share is below 0."""
+        if side is difference:
+            return self._covered(shared, low, high) - self._covered(of_baseline, low, high)
+        at_or_below, below = self._by_level(side(f.own_at_or_below)), self._by_level(side(f.own_below))
+        return np.maximum(at_or_below[:, high] - below[:, low], 0)
 
     def _by_level(self, term: Term) -> Values:
         """By group, level and model."""
@@ -113,11 +128,13 @@ class _Forecasts:
         return {lacking(name): Sum.of(rows.values + earlier.values) if isinstance(earlier, Sum) else rows}
 
     def _level_sets(self) -> Histogram:
-        """A bin for each set of levels. A group whose levels differ in their counts gets a second one."""
+        """A bin for each set of levels. A group whose levels differ in their counts or truths gets a second one."""
         counted_rows = [terms.weighted_rows, shared(terms.weighted_rows)]
         counts = np.stack([self._by_level(term) for term in counted_rows if term.name in self._table.statistics])
         below_the_most = counts < counts.max(axis=2, keepdims=True, initial=0)
-        is_uneven = np.ravel((below_the_most & self._present[:, :, None]).any(axis=(0, 2)))
+        truths = self._by_level(terms.absolute_truth)
+        other_truths = truths < truths.max(axis=1, keepdims=True, initial=0) * (1 - _SUMS_AGREE)
+        is_uneven = np.ravel(((below_the_most.any(axis=0) | other_truths) & self._present[:, :, None]).any(axis=1))
         sets = 1 + np.unique(self._present, axis=0, return_inverse=True)[1].ravel()
         occupied = np.flatnonzero(counts[0].any(axis=1))
         own_sets = occupied << BIN_BITS | sets[occupied // self._table.models]

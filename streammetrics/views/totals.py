@@ -9,7 +9,7 @@ import polars as pl
 from streammetrics.errors import OptionError
 from streammetrics.execution.scan import scan
 from streammetrics.metrics.calculation import Values
-from streammetrics.metrics.catalogue import TRUTH_MEAN
+from streammetrics.metrics.catalogue import TRUTH_MEAN, TRUTH_SPREAD
 from streammetrics.metrics.definition import Metric
 from streammetrics.metrics.finishing import Totals
 from streammetrics.metrics.names import metric
@@ -22,6 +22,8 @@ from streammetrics.statistics import terms
 from streammetrics.statistics.layout import inputs_of
 from streammetrics.statistics.pairing import difference, shared
 from streammetrics.statistics.table import GROUPS, Table, combine
+
+_ROUNDING = 2.0**-48  # the most that a total is off by, as a share of its rows' size
 
 
 def can_be_totalled(metric: Metric, spec: Spec) -> bool:
@@ -51,8 +53,7 @@ def check_totals(spec: Spec, table: Table, metrics: list[Metric]) -> None:
 def scored_totals(table: Table, keys: list[str], spec: Spec, metrics: list[Metric], level: float | None) -> Table:
     """Each of the table's groups becomes a row, and those are scored by some of their keys."""
     totals, models = Totals(table, range(table.models), spec.weight is not None), range(table.models)
-    truths = totals[TRUTH_MEAN] * totals[terms.weight]
-    predictions = truths + totals[terms.error]
+    truths, predictions = _truths_and_predictions(totals)
     columns = {
         "y_true": _unless(totals[terms.missing_true] > 0, truths),
         "y_pred": _unless((totals[terms.missing_pred] > 0) | totals.unknown([terms.error]), predictions),
@@ -61,7 +62,8 @@ def scored_totals(table: Table, keys: list[str], spec: Spec, metrics: list[Metri
         is_partial = (totals[shared(terms.weighted_rows)] < totals[terms.weighted_rows]) | totals.unknown(
             [difference(terms.error)]
         )
-        columns["baseline"] = _unless(is_partial, predictions - totals[difference(terms.error)])
+        gaps = totals[difference(terms.error)]
+        columns["baseline"] = _unless(is_partial, _whole_if_close(predictions - gaps, abs(truths) + abs(gaps)))
     names: dict[str, Any] = {option: tuple(f"{option} {model}" for model in models) for option in columns}
     rows = pl.DataFrame(
         [
@@ -83,6 +85,22 @@ def scored_totals(table: Table, keys: list[str], spec: Spec, metrics: list[Metri
     )
     scored = combine([scan(as_rows, Reading(), Source(tables=rows)).tables[GROUPS]])
     return replace(scored, keys=scored.keys.rename(dict(zip(as_rows.by, keys, strict=True))) if keys else scored.keys)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _truths_and_predictions(totals: Totals) -> tuple[Values, Values]:
+    weights, errors = totals[terms.weight], totals[terms.error]
+    truths = totals[TRUTH_MEAN] * weights
+    sizes = abs(truths) + np.sqrt(totals[TRUTH_SPREAD] * weights)  # at least the sum of |y|
+    truths = _whole_if_close(truths, sizes)
+    return truths, _whole_if_close(truths + errors, sizes + abs(errors))
+
+
+@np.errstate(invalid="ignore")
+def _whole_if_close(values: Values, sizes: Values) -> Values:
+    """Totals come by way of a mean. Its rounding must not turn a zero, where many metrics have no value, into 1e-15."""
+    whole = np.rint(values)
+    return np.where(abs(values - whole) <= _ROUNDING * sizes, whole, values)
 
 
 def _unless(is_missing: np.ndarray, values: Values) -> Values:

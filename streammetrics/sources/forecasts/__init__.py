@@ -27,7 +27,8 @@ class ForecastReader:
         point = None if forecast.point in (*absent, forecast.samples) else numbers(forecast.point)
         quantiles = {level: column for level, column in forecast.quantiles if column not in absent}
         if point is None and not (0.5 in quantiles or forecast.samples not in (None, *absent)):
-            raise self._lacking(batch, forecast.point)
+            fix = " Name its point forecast with `y_pred`, or give it a median." if quantiles else ""
+            raise self._lacking(batch, forecast.point, fix)
         if absent.issuperset(forecast.spread):
             assert point is not None
             return Point(y, point)
@@ -50,8 +51,8 @@ class ForecastReader:
             raise InputError(f"{place}: only some of the input has column {column!r}. Give it to all or none.", place)
         return absent
 
-    def _lacking(self, batch: Batch, column: str) -> InputError:
+    def _lacking(self, batch: Batch, column: str, fix: str = "") -> InputError:
         place = batch.place(0)._replace(row=None)
         return InputError(
-            f"{place} has no column {column!r}, which the forecast {self._forecast.point!r} needs.", place
+            f"{place} has no column {column!r}, which the forecast {self._forecast.point!r} needs.{fix}", place
         )
