@@ -143,6 +143,26 @@ def test_a_full_disk_gives_status_2_and_no_traceback(here, arguments):
     assert (run.returncode, run.stderr.count(b"\n"), b"No space left" in run.stderr) == (2, 1, True)
 
 
+@pytest.mark.parametrize(
+    ("ending", "status"), [("a.csv >&-", 2), ("a.csv -o out.txt >&- 2>&- <&-", 0), ("a.csv 2>&-", 0), ("- <&-", 2)]
+)
+def test_a_closed_stream_is_a_failure_only_if_it_is_needed(here, program, ending, status):
+    Path("a.csv").write_text("y_true,y_pred\n1,2\n")
+    command = f'"$0" -m streammetrics evaluate --check "mae<5" {ending}'
+    run = subprocess.run([program("bash"), "-c", command, sys.executable], capture_output=True, text=True)
+    assert run.returncode == status
+    assert "Traceback" not in run.stderr
+    assert "unexpected" not in run.stderr
+
+
+def test_evaluate_pools_over_time_and_says_when_it_cannot_show_slices(cli):
+    Path("a.csv").write_text("k,t,y_true,y_pred\na,2024-01-01,0,1\nb,2024-01-09,0,3\n")
+    job = ("evaluate", "a.csv", "--time", "t", "--metrics", "mae", "--format", "csv")
+    assert cli(*job, "--every", "all").stdout.endswith("\ny_true,y_pred,2,0,0,2.0\n")
+    assert "csv has no place for slices" in cli(*job, "--slices", "k").stderr
+    assert "Choose them by --where" in cli(*job, "--slices", "k", "--last", "1d", status=2).stderr
+
+
 def test_no_by_pools_over_keys_and_info_describes_a_state(cli):
     Path("a.csv").write_text("k,t,y_true,y_pred\na,2024-01-01,0,1\nb,2024-01-01,0,3\nb,2024-01-09,0,9\n")
     cli("evaluate", "a.csv", "--by", "k", "--time", "t", "--metrics", "mae", "--where", "y_pred<5", "--save", "a.state")

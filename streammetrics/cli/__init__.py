@@ -83,10 +83,18 @@ def main() -> None:
 def console() -> None:
     """The installed command. A run is short and makes few cycles, so collecting them would only slow its start."""
     gc.set_threshold(100_000)
+    _stand_in_for_closed_streams()
     try:
         main()
     finally:
         gc.freeze()
+
+
+def _stand_in_for_closed_streams() -> None:
+    """A daemon may close them. Then messages are dropped, input is empty, and to print a result is an error."""
+    sys.stdin = sys.stdin or os.fdopen(os.open(os.devnull, os.O_RDONLY))
+    sys.stdout = sys.stdout or os.fdopen(os.open(os.devnull, os.O_RDONLY), "w")  # so that writing fails
+    sys.stderr = sys.stderr or os.fdopen(os.open(os.devnull, os.O_WRONLY), "w", errors="backslashreplace")
 
 
 def _run(command: str, options: dict[str, Any]) -> None:

@@ -13,13 +13,14 @@ from streammetrics.execution.engines import dask_client
 from streammetrics.options import Reading, Spec, View
 from streammetrics.options.declaring import deal
 from streammetrics.sources.source import Source
-from streammetrics.views.plan import showing_given_keys, with_keys_for
+from streammetrics.views.plan import check_slices_are_shown, pool_after_scan, showing_given_keys, with_keys_for
 
 
 def evaluate(options: dict[str, Any]) -> int:
     paths = options.pop("sources")
     options.setdefault("progress", sys.stderr.isatty())
     accumulated, read, viewed, pooled, saved, shown = deal(options, Spec, Reading, View, Pooling, Saving, Output)
+    pool_after_scan(accumulated, viewed)
     reading, save = Reading.of(read), Saving.of(saved).save
     presenter = Presenter(viewed, pooled, shown, reading.storage_options)
     if presenter.format == "html":
@@ -27,6 +28,8 @@ def evaluate(options: dict[str, Any]) -> int:
     presenter.view = showing_given_keys(presenter.view, accumulated)
     accumulator = Accumulator(**with_keys_for(presenter.view, accumulated))
     presenter.prepare(accumulator.state())
+    if not save:
+        check_slices_are_shown(accumulated, presenter.view)
     if save == "-":
         raise OptionError("--save needs a file or URL.")
     source = Source.of(paths, reading)

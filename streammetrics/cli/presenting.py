@@ -37,6 +37,7 @@ _EXTENSIONS = {
     ".html": "html",
     ".htm": "html",
 }
+_WITHOUT_SLICES = ("csv", "parquet", "prometheus")
 
 
 class Presenter:
@@ -75,6 +76,8 @@ class Presenter:
         self._write(f"{content}\n".encode() if isinstance(content, str) else content)
         for note in document.notes:
             say(f"Note: {note}")
+        if self.format in _WITHOUT_SLICES and document.slices:
+            say(f"Note: {self.format} has no place for slices. For them, use --format table, json, markdown or html.")
         for outcome in document.checks:
             say(outcome.message)
         return 0 if all(document.checks) else 1
