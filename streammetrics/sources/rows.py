@@ -44,7 +44,12 @@ class Rows:
     def numbers(self, name: str, booleans: bool = False) -> Floats:
         """NaN is missing."""
         if name not in self.converted:
-            self.converted[name] = floats(self.batch, name, booleans)
+            column = self.batch.frame.get_column(name)
+            if column.dtype == pl.Float32 and not column.has_nulls():
+                # NumPy reuses the memory of the last batch, which is still in the cache. Polars' cast does not.
+                self.converted[name] = column.to_numpy().astype(np.float64)
+            else:
+                self.converted[name] = floats(self.batch, name, booleans)
         return self.converted[name]
 
 
