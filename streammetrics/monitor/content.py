@@ -63,6 +63,8 @@ class Content:
         self._age = abs(time.time_ns() - file.modified)
         self._head = b"".join(map(bytes, self._blocks(0, HEAD)))
         self._marks: dict[int, int] = {}  # checksums by length, all from one pass
+        if file.filesystem:  # now, while other objects are being fetched too
+            self._measured()
         self.has_lines = _has_lines(file, reading, request)
         self._line_end = b"\r" if b"\r" in self._head[:-1] and b"\n" not in self._head else b"\n"
 
@@ -192,7 +194,8 @@ class Content:
         """Each is overwritten by the next."""
         file = self.file
         if not file.compression:
-            stop = min(file.size or 0, file.size or 0 if stop is None else stop)
+            size = file.size or 0
+            stop = size if stop is None else min(size, stop)
         if stop is not None and start >= stop:
             return
         with contextlib.ExitStack() as stack:

@@ -1,5 +1,6 @@
 """The monitor: an accumulator that lives in a file, and knows what it has already counted."""
 
+import os
 import time
 from typing import Any, Unpack
 
@@ -11,6 +12,7 @@ from streammetrics.options import Reading, View
 from streammetrics.options.keywords import MonitorOptions, ViewOptions
 from streammetrics.resources.forks import refuse_lost_pools
 from streammetrics.result import Result
+from streammetrics.sources.formats import format_named
 from streammetrics.sources.source import Source, as_paths
 from streammetrics.state.state import State
 from streammetrics.state.store import Store, is_store
@@ -28,6 +30,8 @@ class Monitor:
     def __init__(self, store: Location, **options: Unpack[MonitorOptions]) -> None:
         refuse_lost_pools()
         self._path, self.created = store, not is_store(store)
+        if self.created and format_named(os.fspath(store)) and os.path.exists(os.path.expanduser(store)):
+            raise OptionError(f"{store} is a data file, not a monitor store. Give the store another name.")
         self.settings = settings_for(store, options)
         if self.settings.to_save:
             with Store.writing(store) as opened:

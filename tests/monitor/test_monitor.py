@@ -148,6 +148,12 @@ def test_a_monitor_overwrites_no_input(cli, option):
     assert Path("in/a.csv").read_text() == "y_true,y_pred\n0,1\n"
 
 
+def test_an_empty_log_is_not_made_into_a_store():
+    Path("in/log.csv").touch()
+    with pytest.raises(sm.OptionError, match="is a data file"):
+        sm.Monitor("in/log.csv")
+
+
 def test_a_log_that_grew_and_was_copied_then_truncated_counts_once():
     write("log.csv", 1)
     held(on_rewritten="add")
