@@ -239,8 +239,9 @@ class Survey:
                     raise Unsettled
 
     def _head_now(self, file: File, length: int) -> str | None:
+        by_name = File(file.name, file.location, file.size, format=file.format)  # and not by its open descriptor
         with contextlib.suppress(InputError):
-            return Content(_by_name(file), self.reading, self.request, None).head(length)
+            return Content(by_name, self.reading, self.request, None).head(length)
         return None
 
 
@@ -299,7 +300,3 @@ def _status(file: File) -> tuple[int, int, int]:
     except OSError:
         return 0, -1, UNSURE
     return status.st_ino, status.st_size, status.st_mtime_ns
-
-
-def _by_name(file: File) -> File:
-    return File(file.name, file.location, file.size, format=file.format)

@@ -17,6 +17,7 @@ from isal import isal_zlib
 from streammetrics.errors import InputError
 from streammetrics.kernels.compiling import Ints
 from streammetrics.options import Reading
+from streammetrics.resources.threads import ordered_map, thread_count
 from streammetrics.sources.files import File
 from streammetrics.sources.readers import identified
 from streammetrics.sources.request import Request
@@ -26,6 +27,7 @@ from streammetrics.storage import remote
 
 HEAD = 1 << 12  # bytes whose hash starts a digest, so that a file can be recognised without reading it all
 FORMAT_1 = "sha256:"  # starts a digest of the stored bytes
+IN_TABLE = "table:"  # starts the digest of a table's file
 UNSURE = -1  # a modification time that matches no file's, so the content is compared again
 
 _BLOCK = 1 << 19  # small enough to be summed while it is in the core's cache
@@ -56,12 +58,12 @@ class Content:
 
     def __init__(self, file: File, reading: Reading, request: Request, handles: contextlib.ExitStack | None) -> None:
         """With `handles`, a local text file stays open until they close. Raises InputError if it cannot be read."""
-        self.inode = 0
+        self.inode, self._threads = 0, thread_count(reading.threads)
         if not file.filesystem:
             file = self._opened(file, handles)
         self.file = file = identified(file, reading)
         self._age = abs(time.time_ns() - file.modified)
-        self._head = b"".join(map(bytes, self._blocks(0, HEAD)))
+        self._head = self._bytes(0, HEAD)
         self._marks: dict[int, int] = {}  # checksums by length, all from one pass
         if file.filesystem:  # now, while other objects are being fetched too
             self._measured()
@@ -114,7 +116,7 @@ class Content:
             if (status.st_ino, status.st_size, status.st_mtime_ns) == (self.inode, file.size, self.modified):
                 return True
             end = min(mark for mark in self._measured() if mark >= stop)
-            same_head = b"".join(map(bytes, self._blocks(0, len(self._head)))) == self._head
+            same_head = self._bytes(0, len(self._head)) == self._head
             return same_head and self._checksum(self._mark_before(start), end) == self._marks[end]
         except (OSError, InputError):
             return False
@@ -128,12 +130,12 @@ class Content:
         if follows_quotes and length - (end := self.last_row_end(start, length)) <= _LONGEST_QUOTED:
             return end
         for first in (max(start, length - HEAD), max(start, length - LONGEST_ROW)):
-            if (found := b"".join(map(bytes, self._blocks(first, length))).rfind(self._line_end)) >= 0:
+            if (found := self._bytes(first, length).rfind(self._line_end)) >= 0:
                 return first + found + 1
         return start if length - start <= LONGEST_ROW else length  # the reader refuses so long a row
 
     def ends_line_at(self, offset: int) -> bool:
-        return not offset or b"".join(map(bytes, self._blocks(offset - 1, offset))) in b"\r\n"
+        return not offset or self._bytes(offset - 1, offset) in b"\r\n"
 
     def last_row_end(self, start: int, stop: int) -> int:
         return max((int(ends[-1]) for ends in self._row_ends(start, stop) if len(ends)), default=start)
@@ -161,21 +163,26 @@ class Content:
     def _measured(self) -> dict[int, int]:
         if not self._marks:
             marks, length, checksum = {0: 0}, 0, 0
-            for block in self._blocks(0, None) if len(self._head) == HEAD else [memoryview(self._head)]:
-                length, checksum = length + len(block), isal_zlib.crc32(block, checksum)
-                if length % _MARK_EVERY == 0:
-                    marks[length] = checksum
-            self._marks = marks | {length: checksum}
+            for count, own in self._stretches():
+                length, checksum = length + count, isal_zlib.crc32_combine(checksum, own, count)
+                marks[length] = checksum
+            self._marks = marks
         return self._marks
+
+    def _stretches(self) -> Iterable[tuple[int, int]]:
+        """The length and checksum of each part of the content, in order. Threads share those of a large file."""
+        if len(self._head) < HEAD:
+            return [_summed([memoryview(self._head)])]
+        if self.file.compression:
+            return [_summed(self._blocks(0, None))]
+        starts = range(0, self.file.size or 0, _MARK_EVERY)
+        return ordered_map(lambda start: _summed(self._blocks(start, start + _MARK_EVERY)), starts, self._threads)
 
     def _mark_before(self, offset: int) -> int:
         return max(mark for mark in self._measured() if mark <= offset)
 
     def _checksum(self, mark: int, length: int) -> int:
-        checksum = self._marks[mark]
-        for block in self._blocks(mark, length):
-            checksum = isal_zlib.crc32(block, checksum)
-        return checksum
+        return _summed(self._blocks(mark, length), self._marks[mark])[1]
 
     def _row_ends(self, start: int, stop: int) -> Iterator[Ints]:
         """The offsets after the line ends that lie outside quotes."""
@@ -189,6 +196,9 @@ class Content:
                 quotes_before += len(quotes)
             yield ends + start + 1
             start += len(block)
+
+    def _bytes(self, start: int, stop: int) -> bytes:
+        return b"".join(map(bytes, self._blocks(start, stop)))
 
     def _blocks(self, start: int, stop: int | None) -> Iterator[memoryview]:
         """Each is overwritten by the next."""
@@ -235,9 +245,6 @@ class TableContent(Content):
         return True
 
 
-IN_TABLE = "table:"  # starts the digest of a table's file
-
-
 def is_in_table(file: File) -> bool:
     """Spark's streaming sink keeps no schema, and its files expire as those of any folder do."""
     return bool(file.table and file.table.columns)
@@ -251,6 +258,13 @@ def table_digest(file: File, request: Request) -> str:
     facts = file.deleted and file.deleted.digest, {key: str(value) for key, value in file.partitions.items()}
     meanings = [(column.name, str(column.kind), column.field_id, str(column.default)) for column in wanted]
     return IN_TABLE + hashlib.blake2b(repr((facts, meanings)).encode(), digest_size=8).hexdigest()
+
+
+def _summed(blocks: Iterable[memoryview], checksum: int = 0) -> tuple[int, int]:
+    length = 0
+    for block in blocks:
+        length, checksum = length + len(block), isal_zlib.crc32(block, checksum)
+    return length, checksum
 
 
 def _has_lines(file: File, reading: Reading, request: Request) -> bool:

@@ -13,10 +13,11 @@ from streammetrics.options.keywords import MonitorOptions, ViewOptions
 from streammetrics.resources.forks import refuse_lost_pools
 from streammetrics.result import Result
 from streammetrics.sources.formats import format_named
-from streammetrics.sources.source import Source, as_paths
+from streammetrics.sources.source import Source, as_paths, is_iceberg_table
 from streammetrics.state.state import State
 from streammetrics.state.store import Store, is_store
 from streammetrics.statistics.table import canonical_tables
+from streammetrics.storage.tree import location_of
 from streammetrics.storage.whole_files import Location
 from streammetrics.views.scores import Scores
 
@@ -44,6 +45,8 @@ class Monitor:
         What cannot be read is left out, listed in `problems`, and tried again next time.
         """
         refuse_lost_pools()
+        if is_iceberg_table(source):
+            source = location_of(source.metadata_location)
         if (paths := as_paths(source)) is None:
             raise OptionError("A run takes paths, folders, globs or URLs. For a batch in memory, use update().")
         return run_once(self._path, self.settings.spec, self.settings.reading, paths)

@@ -59,8 +59,7 @@ def portions_of(content: Content, record: Record, recipe: str, in_segments: bool
     if not (has_grown or replaces or not record.digest):
         return portions
 
-    is_full = in_segments and own and own[-1].stop - own[-1].start >= _SEGMENT_BYTES
-    extends = own[-1] if own and not (replaces or is_full) else None
+    extends = own[-1] if own and not replaces and not _is_full(own[-1], in_segments) else None
     rows_before = sum(segment.rows for segment in record.segments if segment.stop <= start)
     first, *later = itertools.pairwise([start, *(_cuts(content, start, stop) if in_segments else ()), stop])
     portions.append(Portion(content, *first, replaces, extends, rows_before=rows_before))
@@ -75,6 +74,11 @@ def _must_start_over(content: Content, record: Record, recipe: str, has_grown: b
     if not content.has_lines:
         return has_grown or is_relabelled
     return is_relabelled and bool(content.file.compression)  # where each segment would cost all those before it
+
+
+def _is_full(segment: Segment, in_segments: bool) -> bool:
+    """Adding to a segment rewrites its state. Without labels, each may be larger than the one before."""
+    return segment.stop - segment.start >= max(_SEGMENT_BYTES, 0 if in_segments else segment.start // _OLDER_BY)
 
 
 def _cuts(content: Content, start: int, stop: int) -> list[int]:

@@ -1,6 +1,7 @@
 """One run of a monitor: bring the labels up to date, find what has happened to the predictions, and take that in."""
 
 import contextlib
+import itertools
 import os
 import time
 from collections.abc import Sequence
@@ -18,6 +19,7 @@ from streammetrics.monitor.settings import recipe_of
 from streammetrics.options import Reading, Spec
 from streammetrics.sources.listing import list_files
 from streammetrics.sources.request import Request
+from streammetrics.sources.tables import is_iceberg_metadata
 from streammetrics.state.store import Store
 from streammetrics.storage.whole_files import Location
 
@@ -129,7 +131,8 @@ class _Look:
         """A source that used to have files may have emptied, but a new one with none is a slip."""
         before = self._store.setting("sources", sources)
         if any(record.rows for record in changes.gone) and not (changes.found or changes.moved):
-            for source in set(sources) - set(before):
+            # Each of an Iceberg table's snapshots has a new name, even an empty one.
+            for source in itertools.filterfalse(is_iceberg_metadata, set(sources) - set(before)):
                 try:
                     list_files([source], self._reading, [])
                 except InputError as error:

@@ -6,6 +6,7 @@ import pytest
 from histories import age, append, counted_ids, held_ids
 
 import streammetrics as sm
+from streammetrics.monitor import content
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -31,16 +32,19 @@ def test_only_the_new_rows_are_parsed(scans, name):
     assert scans == [(name, 0, before), (name, before, os.path.getsize(name))]
 
 
-def test_a_change_to_earlier_bytes_is_noticed():
+def test_a_change_to_earlier_bytes_is_noticed(monkeypatch):
+    monkeypatch.setattr(content, "_MARK_EVERY", 1 << 14)  # so that threads share the checksum
     add("p.csv", "y_true,y_pred\n" + "0,1\n" * 50_000)
     run()
+    add("p.csv", "0,1\n")
+    assert run()[1] == (50_001, 1)
     with open("p.csv", "r+") as file:
         file.seek(14 + 4 * 25_000)
         file.write("0,9")
     add("p.csv", "0,1\n")
     with pytest.raises(sm.StateError, match="changed content"):
         run()
-    assert run(on_rewritten="replace")[1] == (50_001, pytest.approx(50_009 / 50_001))
+    assert run(on_rewritten="replace")[1] == (50_002, pytest.approx(50_010 / 50_002))
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])

@@ -199,7 +199,7 @@ WEIGHTS = {
 
 
 @pytest.mark.filterwarnings("error::ResourceWarning")
-@pytest.mark.parametrize("seed", range(int(os.environ.get("STREAMMETRICS_HISTORIES", 12))))
+@pytest.mark.parametrize("seed", range(12))
 def test_the_store_holds_the_rows_that_it_should(here, monkeypatch, interruptions, seed):
     # Small enough that short histories are committed in steps, cut into segments, bundled and folded.
     monkeypatch.setattr(intake, "_STEP_FILES", 3)

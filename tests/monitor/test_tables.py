@@ -57,8 +57,10 @@ def test_an_iceberg_table_is_followed_through_its_snapshots_and_schemas(here, sc
     for change, files_read in changes:
         scans.clear()
         change()
-        assert monitor.run(table.metadata_location.removeprefix("file://")).problems == []
+        assert monitor.run(table).problems == []
         own = table.scan().to_arrow()
         assert (counted_ids(monitor), len(scans)) == (sorted(own["id"].to_pylist()), files_read)
         assert monitor.finalize(overall=True)["bias"] == pytest.approx(sm.evaluate(own)["bias"])
+    table.delete()
+    assert (monitor.run(table).problems, counted_ids(monitor)) == ([], [])
     catalog.close()
