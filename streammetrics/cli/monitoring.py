@@ -21,7 +21,12 @@ from streammetrics.sources.listing import list_files, would_match
 from streammetrics.state.state import Provenance, State
 from streammetrics.state.store import Store, is_store
 from streammetrics.storage import remote
-from streammetrics.views.plan import showing_given_keys, with_keys_for
+from streammetrics.views.plan import pool_after_scan, showing_given_keys, with_keys_for
+
+_QUESTIONS = {
+    "on_removed": "when a file goes away, until you have said `on_removed` keep|drop",
+    "on_rewritten": "when a file is rewritten, until you have said `on_rewritten` replace|add",
+}
 
 
 def monitor(options: dict[str, Any]) -> int:
@@ -34,8 +39,7 @@ def monitor(options: dict[str, Any]) -> int:
     path = watching.store
     if not path or remote.is_url(path):
         raise OptionError("--store must name a local file.")
-    if accumulated.get("every") == "all":
-        viewed["every"] = accumulated.pop("every")
+    pool_after_scan(accumulated, viewed)
     as_given = accumulated
     if "by" in accumulated or not is_store(path):
         accumulated = with_keys_for(View.of(viewed), accumulated)
@@ -47,11 +51,8 @@ def monitor(options: dict[str, Any]) -> int:
     presenter.prepare(State.empty(settings.spec))
     _check_destinations(path, presenter, [*paths, *remembered_paths(settings.reading)], credentials)
     watcher = Monitor(path, **accumulated, **read, **policies)
-    if watcher.created:
-        say(
-            f"Created {path}. If a file later goes away or changes, the run will stop until you have said "
-            "`on_removed` keep|drop or `on_rewritten` replace|add."
-        )
+    if watcher.created and (open_questions := [text for name, text in _QUESTIONS.items() if not policies.get(name)]):
+        say(f"Created {path}. A run will stop {', and '.join(open_questions)}.")
 
     def poll(quiet: bool) -> int:
         run = watcher.run(paths)

@@ -59,7 +59,8 @@ def test_an_unreadable_file_is_left_out_and_tried_again(cli):
     result = cli("monitor", "in", "--store", "m.db", "--format", "json", status=2)
     assert "4.csv, row 3" in result.stderr
     assert "late.parquet" in result.stderr
-    assert "--on-removed keep|drop or --on-rewritten replace|add" in result.stderr
+    assert "--on-removed keep|drop" in result.stderr
+    assert "--on-removed" not in cli("monitor", "in/0.csv", "--store", "n.db", "--on-removed", "keep").stderr
     assert json.loads(result.stdout)["rows"][0]["n"] == 8
     write("4.csv", 1, 1)
     pl.DataFrame({"y_true": [0], "y_pred": [1]}).write_parquet("in/late.parquet")
