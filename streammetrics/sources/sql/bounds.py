@@ -71,7 +71,7 @@ class Judge:
         bounds = [each for name in columns_in(node) if isinstance(each := known.get(name), Bounds)]
         if any(map(_may_be_null, bounds)):
             return False
-        return self.may_be(wanted, node, known) and not self.may_be(not wanted, node, known)
+        return not self.may_be(not wanted, node, known) and self.may_be(wanted, node, known)
 
     def _may_compare(self, wanted: bool, name: str, column: str, others: Sequence[Node], known: Known) -> bool:
         bounds = known.get(column)
