@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Sequence
 
+import numpy as np
 import polars as pl
 
 from streammetrics.errors import InputError
@@ -22,10 +23,16 @@ from streammetrics.statistics.slices import SliceNumbers
 from streammetrics.statistics.table import ALL_ROWS, GROUPS, SLICES, Table, Tables
 from streammetrics.statistics.tally import OverallTally, Tally
 
-# A thread keeps its groups to itself up to this size, beyond which they are out of its cache anyway.
-_MOST_PRIVATE_BYTES = 24 << 20
+# Threads keep their groups to themselves, which is quicker, while all their copies together are within this size.
+_MOST_PRIVATE_BYTES = 128 << 20
+_STRETCH = 1 << 17  # rows that are grouped at once, which bounds each thread's scratch space
 
 Kinds = tuple[pl.DataType, ...]
+Slices = tuple[Tally, Ints2]  # with each row's slice in each column
+
+
+def _kinds(keys: Sequence[pl.Series]) -> Kinds:
+    return tuple(key.dtype for key in keys)
 
 
 class _ThreadTallies:
@@ -58,6 +65,8 @@ class Scorer:
         slices = self._slices(own, rows)
         if not (self._add_by_key(own, rows, models, slices) if rows.keys else own.whole.add(models, slices=slices)):
             raise self._inputs.wrong_value(rows, models)
+        if rows.keys:
+            self._check_budget(rows)
         if own.overall:
             own.overall.add(models)
 
@@ -66,6 +75,7 @@ class Scorer:
         private, self._private = list(self._private.values()), {}
         keyed = [pair for own in private for pair in own.groups.values()]
         keyed += [(shared.coder, own) for shared in self._shared.values() for own in shared.partitions]
+        were_shared = bool(self._shared)
         self._shared.clear()
         if not private:
             return None
@@ -81,13 +91,16 @@ class Scorer:
         }
         del private, keyed
         # A lone table's keys are left for whoever combines it next to spell alike.
-        return {
+        tables = {
             name: own[0] if len(own) == 1 and name != SLICES else combined(name, own)
             for name, own in parts.items()
             if own
         }
+        del parts
+        # Sorted now, a large table is not held a second time by its result.
+        return tables | {GROUPS: tables[GROUPS].in_order()} if were_shared else tables
 
-    def _slices(self, own: _ThreadTallies, rows: Rows) -> tuple[Tally, Ints2] | None:
+    def _slices(self, own: _ThreadTallies, rows: Rows) -> Slices | None:
         if not own.slices:
             return None
         from streammetrics.execution.features import cells_of
@@ -101,24 +114,35 @@ class Scorer:
         tally.grow(numbering.size, rows.batch.frame.height)
         return tally, numbers
 
-    def _add_by_key(
-        self, own: _ThreadTallies, rows: Rows, models: Sequence[ModelRows], slices: tuple[Tally, Ints2] | None
-    ) -> bool:
-        kinds = tuple(key.dtype for key in rows.keys)
-        if kinds not in own.groups:
+    def _add_by_key(self, own: _ThreadTallies, rows: Rows, models: Sequence[ModelRows], slices: Slices | None) -> bool:
+        if _kinds(rows.keys) not in own.groups:
             self._check_zone(rows)
-            own.groups[kinds] = KeyCoder(rows.keys), Partition(self._layout, len(models), len(kinds))
-        coder, private = own.groups[kinds]
-        if shared := self._shared.get(kinds):
-            added = shared.add(shared.coder.words(rows.keys), models) and (
-                not slices or own.whole.add(models, slices=slices)
+            own.groups[_kinds(rows.keys)] = KeyCoder(rows.keys), Partition(self._layout, len(models), len(rows.keys))
+        height = rows.batch.frame.height
+        if height <= _STRETCH:
+            return self._add_stretch(own, rows.keys, models, slices)
+        return all(
+            self._add_stretch(
+                own,
+                [key[span] for key in rows.keys],
+                [each.within(span) for each in models],
+                slices and (slices[0], np.ascontiguousarray(slices[1][:, span])),
             )
-        else:
-            added = private.tally.add(models, private.number(coder.words(rows.keys)), slices)
-            if self.threads > 1 and private.nbytes > _MOST_PRIVATE_BYTES:
-                self._shared.setdefault(kinds, SharedGroups(self._layout, len(models), rows.keys, self.threads))
-        self._check_budget(rows)
-        return added
+            for span in (slice(start, start + _STRETCH) for start in range(0, height, _STRETCH))
+        )
+
+    def _add_stretch(
+        self, own: _ThreadTallies, keys: list[pl.Series], models: Sequence[ModelRows], slices: Slices | None
+    ) -> bool:
+        kinds = _kinds(keys)
+        if kinds not in self._shared:
+            coder, private = own.groups[kinds]
+            groups = private.index.number(coder.words(keys))
+            if self.threads == 1 or private.bytes_needed * self.threads <= _MOST_PRIVATE_BYTES:
+                return private.add(groups, models, slices)
+            self._shared.setdefault(kinds, SharedGroups(self._layout, len(models), keys, self.threads))
+        shared = self._shared[kinds]
+        return shared.add(shared.coder.words(keys), models) and (not slices or own.whole.add(models, slices=slices))
 
     def _check_budget(self, rows: Rows) -> None:
         keyed = [pair for own in list(self._private.values()) for pair in list(own.groups.values())]

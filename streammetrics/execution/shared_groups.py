@@ -29,13 +29,18 @@ class Partition:
     def nbytes(self) -> int:
         return self.index.nbytes + self.tally.nbytes
 
-    def number(self, words: Ints2) -> Ints:
-        groups = self.index.number(words)
+    @property
+    def bytes_needed(self) -> int:
+        """By the tally, once it has room for all the index's keys."""
+        return self.tally.nbytes + (self.index.size - self.tally.size) * self.tally.group_bytes
+
+    def add(self, groups: Ints, models: Sequence[ModelRows], slices: tuple[Tally, Ints2] | None = None) -> bool:
+        """`groups` are the index's numbers. Returns False if a row holds a wrong value."""
         self.tally.grow(self.index.size, len(groups))
-        return groups
+        return self.tally.add(models, groups, slices)
 
     def table(self, coder: KeyCoder) -> Table:
-        return self.tally.table(coder.keys(self.index.words()))
+        return self.tally.table(coder.keys(self.index.words()[:, : self.tally.size]))
 
 
 class SharedGroups:
@@ -64,7 +69,7 @@ class SharedGroups:
                 busy += 1
                 continue
             try:
-                if not own.tally.add([rows.within(span) for rows in models], own.number(words[:, span])):
+                if not own.add(own.index.number(words[:, span]), [rows.within(span) for rows in models]):
                     return False
             finally:
                 own.lock.release()

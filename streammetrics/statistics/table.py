@@ -12,7 +12,7 @@ import polars as pl
 
 from streammetrics.kernels.compiling import Floats2, Ints
 from streammetrics.keys.groups import Grouper
-from streammetrics.keys.values import stack
+from streammetrics.keys.values import sort_order, stack
 from streammetrics.resources.forks import refuse_lost_pools
 from streammetrics.resources.threads import ordered_map, thread_count
 from streammetrics.statistics import terms
@@ -68,6 +68,11 @@ class Table:
         """These rows, in this order."""
         keys = self.keys[rows] if self.keys.width else pl.DataFrame(height=len(rows))
         return self.regrouped(rows, np.arange(len(rows)), keys)
+
+    def in_order(self) -> Table:
+        if self.height < 2 or (order := sort_order(self.keys)).is_sorted():
+            return self
+        return self.take(order.to_numpy())
 
     def rekeyed(self, keys: pl.DataFrame) -> Table:
         """Give each row a new key, and combine the rows that then share one."""

@@ -34,9 +34,13 @@ class Tally:
         self._collectors = {name: [BY_GROUP[name]() for _ in range(models)] for name in names}
 
     @property
+    def group_bytes(self) -> int:
+        """What each group takes, beside its collectors."""
+        return 8 * len(self._targets) * (self._layout.width + self._program.pending_width)
+
+    @property
     def nbytes(self) -> int:
-        floats = len(self._targets) * (self._layout.width + self._program.pending_width)
-        return self.size * floats * 8 + sum(each.nbytes for own in self._collectors.values() for each in own)
+        return self.size * self.group_bytes + sum(each.nbytes for own in self._collectors.values() for each in own)
 
     def grow(self, size: int, rows: int) -> None:
         """Make room for this many groups, ahead of a batch of this many rows."""
