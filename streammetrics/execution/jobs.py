@@ -13,7 +13,7 @@ from streammetrics.options import Reading, Spec
 from streammetrics.resources.threads import REQUESTS, ordered_map
 from streammetrics.sources.files import File
 from streammetrics.sources.footers import read_footer
-from streammetrics.sources.readers import declared_format
+from streammetrics.sources.readers import declared_format, identified
 from streammetrics.sources.request import Request
 from streammetrics.sources.source import Source, as_paths, is_iceberg_table
 
@@ -46,15 +46,12 @@ class Job:
 
     def columns(self, present: Sequence[str]) -> list[int]:
         """Which of a frame's columns the workers need."""
-        request = preparation_for(self.spec, self.reading).request
-        if keys := [own for own, _ in self.reading.on]:
-            borrowable = frozenset(request.columns) - {*keys, *self.spec.y_pred}
-            request = Request((*keys, *request.columns), optional=borrowable | request.optional)
-        return sorted(set(request.resolve(present, "The data").values()))
+        return sorted(set(self._request().resolve(present, "The data").values()))
 
     def divided(self, files: Sequence[File], slots: int) -> Iterator[Job]:
         """Small files are bundled, and large Parquet files are cut between row groups."""
         _refuse_pipes(files)
+        files = self._with_known_fields(files)
         whole = sum(map(_cost, files))
         size = min(max(whole / (_TASKS_PER_SLOT * slots), SMALLEST_TASK), LARGEST_TASK)
         threads = REQUESTS if any(file.filesystem for file in files) else 1
@@ -71,6 +68,22 @@ class Job:
                 bundle, cost = {}, 0
         if bundle:
             yield replace(self, files=bundle, share=cost / whole)
+
+    def _request(self) -> Request:
+        request = preparation_for(self.spec, self.reading).request
+        if keys := [own for own, _ in self.reading.on]:
+            borrowable = frozenset(request.columns) - {*keys, *self.spec.y_pred}
+            request = Request((*keys, *request.columns), optional=borrowable | request.optional)
+        return request
+
+    def _with_known_fields(self, files: Sequence[File]) -> Sequence[File]:
+        """A worker cannot tell from its own share whether a field of JSON Lines is omitted, or is in no file."""
+        if len(files) < 2 or identified(files[0], self.reading).format != "jsonl":
+            return files
+        from streammetrics.sources.text.json_files import known_fields
+
+        fields = known_fields(files, self._request(), self.reading)
+        return [replace(file, known_fields=fields) for file in files]
 
     def _cut(self, file: File, size: float) -> list[File]:
         wanted = round((file.size or 0) / size)

@@ -141,6 +141,7 @@ class Scorer:
             if self.threads == 1 or private.bytes_needed * self.threads <= _MOST_PRIVATE_BYTES:
                 return private.add(groups, models, slices)
             self._shared.setdefault(kinds, SharedGroups(self._layout, len(models), keys, self.threads))
+        own.groups[kinds][1].close()
         shared = self._shared[kinds]
         return shared.add(shared.coder.words(keys), models) and (not slices or own.whole.add(models, slices=slices))
 

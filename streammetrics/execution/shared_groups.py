@@ -39,8 +39,14 @@ class Partition:
         self.tally.grow(self.index.size, len(groups))
         return self.tally.add(models, groups, slices)
 
+    def close(self) -> None:
+        """It takes no more rows, so keys that its tally has no room for are let go."""
+        if self.index.size > self.tally.size:
+            words, self.index = self.index.words()[:, : self.tally.size], Index(len(self.index.words()))
+            self.index.number(words)
+
     def table(self, coder: KeyCoder) -> Table:
-        return self.tally.table(coder.keys(self.index.words()[:, : self.tally.size]))
+        return self.tally.table(coder.keys(self.index.words()))
 
 
 class SharedGroups:

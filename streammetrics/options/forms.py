@@ -144,7 +144,7 @@ def columns_by_level(value: Any, option: str) -> tuple[tuple[float, str], ...]:
         raise OptionError(f"`{option}` takes a level and a column, as in '0.1={{model}}_q10'.")
     by_level = {}
     for given, column in pairs:
-        if not 0 < (own := round(_number(given), 12)) < 1:
+        if not 0 < (own := round(_number(given), 7)) < 1:
             raise OptionError(f"`{option}` has the level {given!r}. A level lies between 0 and 1, as 0.9 does.")
         if own in by_level:
             raise OptionError(f"`{option}` has the level {given!r} twice.")

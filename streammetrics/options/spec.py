@@ -175,7 +175,7 @@ class Spec(Options):
     def _forecast(self, name: str) -> Forecast:
         """A median or a mean of samples can stand in for a point forecast that has no column."""
         quantiles = {level: column.replace(_MODEL, name) for level, column in self.quantiles}
-        optional = {name} if 0.5 in quantiles or _MODEL in (self.samples or "") else set()
+        optional = {name} if quantiles or _MODEL in (self.samples or "") else set()
         for percent in self.level:
             low, high = central_levels(percent)
             quantiles |= {low: f"{name}-lo-{percent}", 0.5: f"{name}-median", high: f"{name}-hi-{percent}"}

@@ -51,6 +51,8 @@ class File:
     # The part of a text file to read, as offsets in its decompressed content. `start` is where a row begins.
     start: int = 0
     end: int | None = None
+    # For a worker's share of JSON Lines: fields that some file has, each as its keys. Any other file may omit them.
+    known_fields: tuple[tuple[str, ...], ...] = field(default=(), repr=False, compare=False)
     # These two are settled by the first bytes, just before the file is read.
     compression: str | None = None
     pipe: Any = field(default=None, repr=False, compare=False)  # an open pipe's content, decompressed

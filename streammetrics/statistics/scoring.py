@@ -1,7 +1,9 @@
 """The per-row loop: check a block of rows, fill its terms, and add them to their groups."""
 
+import contextlib
 import functools
 import math
+import mmap
 import threading
 from typing import NamedTuple
 
@@ -44,6 +46,7 @@ from streammetrics.statistics.sums import add
 from streammetrics.statistics.term import HARMLESS, NO_PREDICTION, NO_TRUTH, SCORED, WEIGHTLESS
 
 _SHORTEST_RUN = 12  # equal keys that are worth reducing together
+_OWN_PAGES = 1 << 17  # floats
 
 ONE_GROUP = np.empty(0, dtype=np.int64)
 NO_SLICES = np.empty((0, 0), dtype=np.int64)
@@ -77,6 +80,12 @@ def score(
 
 def aligned_zeros(rows: int, width: int) -> OutFloats2:
     """Starting on a cache line, so that a vector or a group's statistics span as few as they can."""
+    if rows * width >= _OWN_PAGES:
+        # Fresh pages cost no memory until they are written, and go back to the system as soon as they are let go.
+        pages = mmap.mmap(-1, 8 * rows * width, access=mmap.ACCESS_COPY)
+        with contextlib.suppress(AttributeError, OSError):  # not every system has huge pages
+            pages.madvise(mmap.MADV_HUGEPAGE)
+        return np.frombuffer(pages).reshape(rows, width)
     room = np.zeros(rows * width + 8)
     start = -room.ctypes.data % 64 // 8
     return room[start : start + rows * width].reshape(rows, width)
@@ -111,9 +120,12 @@ def _score(
     was_complete = False
     for start in range(0, len(y), BLOCK):
         count = min(BLOCK, len(y) - start)
-        wrong, complete = _load(y[start:], p[start:], w[start:], count, block)
-        if wrong:
-            return False
+        # Most blocks are plain copies, but one with gaps is mostly followed by another.
+        complete = was_complete and _copy(y[start:], p[start:], w[start:], count, block)
+        if not complete:
+            wrong, complete = _load(y[start:], p[start:], w[start:], count, block)
+            if wrong:
+                return False
         for number in range(len(inputs)):
             if not _load_input(inputs[number, start:], count, block[W], block[FIRST_INPUT + number]):
                 return False
@@ -182,32 +194,38 @@ def _reduce(
 
 
 @inner
+def _copy(y: Floats, p: Floats, w: Floats, count: int, block: OutFloats2) -> bool:
+    """Copy rows into the block as they are. Returns whether all can be scored so."""
+    ws, ys, ps, statuses = block[W], block[Y], block[P], block[STATUS]
+    odd = 0
+    for i in range(count):
+        ws[i], ys[i], ps[i], statuses[i] = w[i] if len(w) else 1.0, y[i], p[i], SCORED
+        odd += 0 if (abs(ys[i]) + abs(ps[i]) + ws[i] < math.inf) & (ws[i] > 0) else 1
+    return not odd
+
+
+@inner
 def _load(y: Floats, p: Floats, w: Floats, count: int, block: OutFloats2) -> tuple[bool, bool]:
     """Copy rows into the block, with harmless values in those that are not scored.
 
     Returns whether any holds a wrong value, and whether all are scored.
     """
     ws, ys, ps, statuses = block[W], block[Y], block[P], block[STATUS]
-    odd = 0
-    for i in range(count):  # most blocks are plain copies
-        ws[i], ys[i], ps[i], statuses[i] = w[i] if len(w) else 1.0, y[i], p[i], SCORED
-        odd += 0 if (abs(ys[i]) + abs(ps[i]) + ws[i] < math.inf) & (ws[i] > 0) else 1
-    if not odd:
-        return False, True
-    weighted = len(w) > 0
-    wrong = False
+    wrong = scored = 0
     for i in range(count):
-        truth, prediction, weight = y[i], p[i], w[i] if weighted else 1.0
+        truth, prediction, weight = y[i], p[i], w[i] if len(w) else 1.0
+        is_present = (not math.isnan(truth)) & (not math.isnan(prediction))
+        is_scored = is_present & (weight > 0)
+        is_infinite = (abs(truth) == math.inf) | (abs(prediction) == math.inf) | (weight == math.inf)
+        wrong += 1 if is_infinite | (weight < 0) | (math.isnan(weight) & is_present) else 0
+        scored += 1 if is_scored else 0
         status = SCORED if weight > 0 else WEIGHTLESS
         status = NO_PREDICTION if math.isnan(prediction) else status
-        status = NO_TRUTH if math.isnan(truth) else status
-        wrong |= (abs(truth) == math.inf) | (abs(prediction) == math.inf)
-        wrong |= (weight < 0) | (weight == math.inf) | (math.isnan(weight) & (status == WEIGHTLESS))
-        ws[i] = weight if status == SCORED else 0.0
-        ys[i] = truth if status == SCORED else HARMLESS
-        ps[i] = prediction if status == SCORED else HARMLESS
-        statuses[i] = status
-    return wrong, False
+        statuses[i] = NO_TRUTH if math.isnan(truth) else status
+        ws[i] = weight if is_scored else 0.0
+        ys[i] = truth if is_scored else HARMLESS
+        ps[i] = prediction if is_scored else HARMLESS
+    return wrong > 0, scored == count
 
 
 @inner

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from streammetrics.errors import Place
@@ -11,6 +11,7 @@ from streammetrics.sources.batch import ROW_BITS, Batch, Piece, as_pieces, descr
 from streammetrics.sources.files import File
 from streammetrics.sources.numbers import Mark, mark_in_sample
 from streammetrics.sources.places import Places
+from streammetrics.sources.readers import identified
 from streammetrics.sources.request import Request
 from streammetrics.sources.text import blocks
 from streammetrics.sources.text.blocks import Text, open_text
@@ -31,14 +32,8 @@ def read_json(
 
     @functools.cache
     def path_in_any_file(name: str) -> Path | None:
-        """Spark leaves out a field that is null, so a whole file may lack one."""
-        for _, file in files:
-            if file.size is not None:
-                with open_text(replace(file, start=0), reading.encoding) as text:
-                    for block in (load() for load in text.blocks(0)):
-                        if path := _mentioned(block.data[: block.stop].tobytes(), name):
-                            return path
-        return None
+        known_paths = {".".join(path): path for path in files[0][1].known_fields}
+        return _path_among(known_paths, name) or _path_in_files([file for _, file in files], name, reading)
 
     def read_file(number: int, text: Text) -> Iterator[Piece]:
         lines = text.first_lines(_HEAD_LINES)
@@ -63,6 +58,39 @@ def read_json(
                 yield from read_file(number, text)
 
     return text_pieces(files, read)
+
+
+def known_fields(files: Sequence[File], request: Request, reading: Reading) -> tuple[Path, ...]:
+    """The request's columns that any of these files has. The first lines of the first usually show them all."""
+    with open_text(identified(files[0], reading), reading.encoding) as text:
+        lines = text.first_lines(_HEAD_LINES)
+    if reading.input_format != "jsonl" and is_document(lines, request):
+        return ()
+    paths = named_paths(filter(None, map(parse_record, lines)))
+    elsewhere = request.optional | request.find(list(files[0].partitions)).keys()
+    sought = [name for name in request.columns if name not in elsewhere]
+
+    def json_files() -> Iterator[File]:
+        return (file for file in (identified(file, reading) for file in files) if file.format == "jsonl")
+
+    found = (_path_among(paths, name) or _path_in_files(json_files(), name, reading) for name in sought)
+    return tuple(filter(None, found))
+
+
+def _path_in_files(files: Iterable[File], name: str, reading: Reading) -> Path | None:
+    """Spark leaves out a field that is null, so a whole file may lack one."""
+    for file in files:
+        if file.size is not None:
+            with open_text(replace(file, start=0), reading.encoding) as text:
+                for block in (load() for load in text.blocks(0)):
+                    if path := _mentioned(block.data[: block.stop].tobytes(), name):
+                        return path
+    return None
+
+
+def _path_among(paths: dict[str, Path], name: str) -> Path | None:
+    found = Request((name,)).find(list(paths))
+    return list(paths.values())[found[name][0]] if found else None
 
 
 def _document(number: int, text: Text, places: Places, request: Request, reading: Reading) -> Iterator[Batch]:
@@ -118,9 +146,8 @@ def _mentioned(text: bytes, name: str) -> Path | None:
         start = max(text.rfind(end, at, mention.start()) for end in (b"\n", b"\r")) + 1
         line_end = re.compile(rb"[\r\n]|\Z").search(text, mention.start())
         at = line_end.start() if line_end else len(text)
-        paths = named_paths(filter(None, [parse_record(text[start:at])]))
-        if found := Request((name,)).find(list(paths)):
-            return list(paths.values())[found[name][0]]
+        if path := _path_among(named_paths(filter(None, [parse_record(text[start:at])])), name):
+            return path
     return None
 
 

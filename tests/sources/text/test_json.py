@@ -1,5 +1,9 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pandas as pd
 import pytest
+
+from streammetrics.execution import jobs
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r", "\n\n"])
@@ -63,6 +67,16 @@ def test_a_file_may_lack_a_field_that_another_has(score, refusal, write, chunkin
     result = score("in")
     assert (result["n"], result["n_missing_true"], result["mae"]) == (1, 144, 2)
     assert "has no column 'truth'" in refusal("in", y_true="truth")
+
+
+def test_a_whole_share_of_the_files_may_lack_a_field(score, refusal, write, monkeypatch):
+    monkeypatch.setattr(jobs, "SMALLEST_TASK", 1)
+    for number in range(4):
+        write('{"y": 3, "m": {"p": 1}}\n' if number == 2 else '{"m": {"p": 1}}\n', f"in/{number}.json")
+    with ThreadPoolExecutor(2) as pool:
+        result = score("in", y_pred="m.p", executor=pool)
+        assert (result["n"], result["n_missing_true"], result["mae"]) == (1, 3, 2)
+        assert "has no column 'truth'" in refusal("in", y_true="truth", y_pred="m.p", executor=pool)
 
 
 def test_bad_lines_are_skipped_and_counted(score, write, chunking):
