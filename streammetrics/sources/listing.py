@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote
@@ -35,7 +35,7 @@ def list_with_renamed(
 ) -> tuple[list[File], set[str]]:
     """Also the files that would be listed under a former name, as a rotated log would, and the locations of those."""
     tree, files, named = Tree(reading.storage_options), dict[str, File](), set[str]()
-    logs = Logs(tree)
+    logs, versions = Logs(tree), dict[str, int | None]()
     for path in paths:
         search = _Search(tree, logs, bool(reading.input_format), former_names)
         try:
@@ -47,11 +47,19 @@ def list_with_renamed(
         if not found and not may_be_empty:
             tables = [f"Only the live files of the {table} count." for table in search.tables[:1]]
             raise InputError(" ".join([f"{path} matches no data file.", *tables, *search.notes()]), Place(path))
+        _refuse_second_version(found, versions)
         for file in found:
             if file.table or file.location not in files:  # its table knows which of its rows are deleted
                 files[file.location] = file
         named.update(file.location for file in found if file.location not in search.renamed)
     return list(files.values()), files.keys() - named
+
+
+def _refuse_second_version(files: Iterable[File], versions: dict[str, int | None]) -> None:
+    for table in {id(file.table): file.table for file in files if file.table}.values():
+        if versions.setdefault(table.location, table.version) != table.version:
+            message = f"The {table} is given at two versions, whose rows would be scored together. Name only one."
+            raise InputError(message, Place(table.location))
 
 
 def list_iceberg_table(table: Any, reading: Reading) -> list[File]:

@@ -17,6 +17,7 @@ from streammetrics.sources.frames import read_frames
 from streammetrics.sources.listing import list_files, list_iceberg_table
 from streammetrics.sources.readers import read_files
 from streammetrics.sources.request import Request
+from streammetrics.storage.tree import location_of
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ def _ordered(files: list[File], reading: Reading) -> list[File]:
 def as_paths(source: Any) -> list[str] | None:
     """The source as a list of paths, if that is what it is."""
     items = source if isinstance(source, list | tuple | set) else [source]
-    return [os.fspath(item) for item in items] if items and all(map(_is_path, items)) else None
+    return [location_of(os.fspath(item)) for item in items] if items and all(map(_is_path, items)) else None
 
 
 def is_iceberg_table(source: Any) -> bool:

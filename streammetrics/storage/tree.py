@@ -129,5 +129,5 @@ def names_below(folder: str, location: str) -> list[str] | None:
 
 
 def location_of(uri: str) -> str:
-    """A log's name for a file as a path or URL. Hadoop writes file:/path, and others file:///path."""
-    return re.sub(r"^file:(//(localhost)?(?=/))?", "", uri)
+    """A file's name as a path or URL. Hadoop writes file:/path, and others file:///path."""
+    return re.sub(r"^file:(//(localhost)?)?(?=/)", "", uri)

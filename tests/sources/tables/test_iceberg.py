@@ -11,6 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import streammetrics as sm
+
 pytest.importorskip("pyiceberg")
 from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
@@ -78,7 +80,7 @@ def test_a_table_agrees_with_its_own_reader_through_every_change(agrees, create)
         lambda: table.overwrite(table.scan().to_arrow()),  # compaction
     ):
         change()
-        for source in (table, table.metadata_location.removeprefix("file://")):
+        for source in (table, table.metadata_location):
             agrees(source, table.scan().to_arrow(), by="k")
     with ProcessPoolExecutor(1) as pool:
         agrees(table, table.scan().to_arrow(), by="k", executor=pool)
@@ -154,3 +156,13 @@ def test_a_table_serves_as_labels(create, score, write):
     table.append(pa.table({"id": [1, 2], "y": [0, 0]}))
     table.overwrite(pa.table({"id": [1, 2], "y": [10, 20]}))
     assert score(write("id,p\n2,23\n1,11\n"), labels=table, on="id")["mae"] == 2
+
+
+def test_two_versions_of_a_table_are_not_scored_together(create):
+    table = create(rows(0, 1).schema)
+    table.append(rows(0, 100))
+    first = table.metadata_location
+    table.overwrite(rows(0, 10))
+    with pytest.raises(sm.InputError, match="given at two versions"):
+        sm.evaluate([first, table.metadata_location], y_true="y", y_pred="p")
+    assert sm.evaluate([table.metadata_location] * 2, y_true="y", y_pred="p")["n"] == 10
