@@ -45,66 +45,81 @@ class Cells(NamedTuple):
     rows: Ints | None = None  # if not all
 
 
+class _Key(NamedTuple):
+    column: str
+    kind: int
+    dropped: int = 0
+    bin: int = 0
+    text: str | None = None
+
+
 class SliceNumbers:
     """Gives each of a thread's slices a row. When a grid gets coarser its old rows stay, and are merged at the end."""
 
     def __init__(self, columns: tuple[str, ...]) -> None:
-        self.size = 0
         self._columns = columns
-        self._keys: list[pl.DataFrame] = []
+        self._keys: list[_Key] = []
         self._grids: dict[tuple[str, Kind], _Grid] = {}
         self._texts: dict[str, dict[str | None, int]] = {column: {} for column in columns}
-        self._left_out: dict[str, int] = {}
+        self._left_out: dict[str, Ints] = {}
+
+    @property
+    def size(self) -> int:
+        return len(self._keys)
 
     def number(self, by_column: list[list[Cells]], count: int) -> np.ndarray:
         """For each column, each row's slice."""
         out = np.empty((len(self._columns), count), dtype=np.int64)
         for column, kinds, own in zip(self._columns, by_column, out, strict=True):
             for cells in kinds:
-                own[slice(None) if cells.rows is None else cells.rows] = self._rows_of(column, cells)
+                covered = count if cells.rows is None else len(cells.rows)
+                slices, places = self._slices_of(column, cells) or self._leave_out(column, covered)
+                if cells.rows is None:
+                    _look_up(slices, places, own)
+                else:
+                    own[cells.rows] = slices[places]
         return out
 
     def keys(self) -> pl.DataFrame:
-        return pl.concat([pl.DataFrame(schema=KEYS), *self._keys])
+        return pl.DataFrame(self._keys, KEYS, orient="row")
 
-    def _rows_of(self, column: str, cells: Cells) -> Ints | int:
+    def _slices_of(self, column: str, cells: Cells) -> tuple[Ints, Ints] | None:
+        """Some slices, and each cell's place among them. None if the column is to be left out."""
         if cells.kind == Kind.LEFT_OUT or column in self._left_out:
-            return self._leave_out(column)
+            return None
         if isinstance(cells.values, pl.Series):
             return self._of_texts(column, cells.values)
         grid = self._grids.setdefault((column, cells.kind), _Grid())
         places, new = grid.place(cells.values)
         if len(new):
-            kinds = np.where(new == _NO_VALUE, Kind.NULL, cells.kind)
-            grid.rows = np.append(grid.rows, self._add(column, kinds, grid.dropped, bin=new))
-        return grid.rows.take(places)
+            keys = [
+                _Key(column, int(Kind.NULL if own == _NO_VALUE else cells.kind), grid.dropped, own)
+                for own in new.tolist()
+            ]
+            grid.rows = np.append(grid.rows, self._add(keys))
+        return grid.rows, places
 
-    def _of_texts(self, column: str, texts: pl.Series) -> Ints | int:
+    def _of_texts(self, column: str, texts: pl.Series) -> tuple[Ints, Ints] | None:
         grouper, known = Grouper(1), self._texts[column]
         places = grouper.number([texts])
         distinct = as_text(grouper.keys().to_series()).cast(pl.String)
         if distinct.drop_nulls().n_unique() > MOST_TEXTS:
-            return self._leave_out(column)
-        if new := [text for text in dict.fromkeys(distinct) if text not in known]:
-            kinds = np.array([Kind.NULL if text is None else Kind.TEXT for text in new])
-            known.update(zip(new, self._add(column, kinds, 0, text=new).tolist(), strict=True))
+            return None
+        new = [text for text in dict.fromkeys(distinct) if text not in known]
+        keys = [_Key(column, int(Kind.NULL if text is None else Kind.TEXT), text=text) for text in new]
+        known.update(zip(new, self._add(keys).tolist(), strict=True))
         if len(known) - (None in known) > MOST_TEXTS:
-            return self._leave_out(column)
-        return np.array([known[text] for text in distinct]).take(places)
+            return None
+        return np.array([known[text] for text in distinct], dtype=np.int64), places
 
-    def _leave_out(self, column: str) -> int:
+    def _leave_out(self, column: str, count: int) -> tuple[Ints, Ints]:
         if column not in self._left_out:
-            self._left_out[column] = int(self._add(column, np.array([Kind.LEFT_OUT]), 0)[0])
-        return self._left_out[column]
+            self._left_out[column] = self._add([_Key(column, int(Kind.LEFT_OUT))])
+        return self._left_out[column], np.zeros(count, dtype=np.int64)
 
-    def _add(self, column: str, kinds: np.ndarray, dropped: int, **value: object) -> Ints:
-        count = len(kinds)
-        keys = {"column": [column] * count, "kind": kinds, "dropped": np.full(count, dropped)}
-        self._keys.append(
-            pl.DataFrame({**keys, "bin": np.zeros(count, np.int64), "text": [None] * count, **value}, KEYS)
-        )
-        self.size += count
-        return np.arange(self.size - count, self.size)
+    def _add(self, keys: list[_Key]) -> Ints:
+        self._keys += keys
+        return np.arange(self.size - len(keys), self.size)
 
 
 class _Grid:
@@ -176,3 +191,9 @@ def _bin_values(values: Floats, dropped: int, out: OutInts) -> None:
         magnitude = bits_of(abs(values[i]))
         ordered = -magnitude if values[i] < 0 else magnitude
         out[i] = ordered >> dropped if values[i] == values[i] else _NO_VALUE
+
+
+@kernel
+def _look_up(slices: Ints, places: Ints, out: OutInts) -> None:
+    for i in range(len(places)):
+        out[i] = slices[np.uint64(places[i])]
