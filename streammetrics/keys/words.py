@@ -67,8 +67,8 @@ class _ColumnCoder:
 
     def values(self, words: Ints) -> pl.Series:
         kind, key = self._kind, pl.Series(self._sample.name, words)
-        if _NULL in words:
-            key = key.scatter(np.flatnonzero(words == _NULL), None)
+        if (nulls := words == _NULL).any():
+            key = key.scatter(np.flatnonzero(nulls), None)
         if kind.is_float():
             return key.reinterpret(dtype=pl.Float64).cast(kind)
         if kind == pl.UInt64:

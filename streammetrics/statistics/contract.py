@@ -49,6 +49,11 @@ class Statistic(ABC):
     def restored(cls, saved: Saved, size: int) -> Self:
         """Raises ValueError if this is not what `saved` gives for that many cells."""
 
+    @classmethod
+    def merged(cls, parts: Sequence[Self], targets: Ints, size: int) -> Self:
+        """`size` new cells, where targets[i] takes in cell i of the stacked parts."""
+        return cls.stacked(parts).regrouped(np.arange(len(targets)), targets, size)
+
     def blank(self, size: int) -> Self:
         """Cells with no rows."""
         return self.regrouped(NO_INTEGERS, NO_INTEGERS, size)

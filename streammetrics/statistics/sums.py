@@ -1,5 +1,6 @@
 """Statistics that are a fixed number of floats in each cell: sums and maxima."""
 
+import itertools
 from abc import abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar, Self
@@ -8,6 +9,8 @@ import numpy as np
 
 from streammetrics.kernels.compiling import Floats, Floats2, Ints, OutFloats, OutFloats2, inner, kernel
 from streammetrics.statistics.contract import Saved, Statistic
+
+_LARGE = 1 << 12  # cells
 
 
 class Fixed(Statistic):
@@ -31,9 +34,25 @@ class Fixed(Statistic):
         return cls(np.concatenate([part.floats for part in parts]))
 
     def regrouped(self, sources: Ints, targets: Ints, size: int) -> Self:
-        out = np.full((size, self.WIDTH), self.BLANK) if self.BLANK else np.zeros((size, self.WIDTH))
+        out = self._blank_floats(size)
         self._fold(np.ascontiguousarray(self.floats), sources, targets, out)
         return type(self)(out)
+
+    @classmethod
+    def merged(cls, parts: Sequence[Self], targets: Ints, size: int) -> Self:
+        """Only small parts are stacked. A large one is folded from where it lies."""
+        out, start = cls._blank_floats(size), 0
+        for is_large, run in itertools.groupby(parts, lambda part: len(part) >= _LARGE):
+            for part in run if is_large else [cls.stacked(list(run))]:
+                part._fold(
+                    np.ascontiguousarray(part.floats), np.arange(len(part)), targets[start : start + len(part)], out
+                )
+                start += len(part)
+        return cls(out)
+
+    @classmethod
+    def _blank_floats(cls, size: int) -> OutFloats2:
+        return np.full((size, cls.WIDTH), cls.BLANK) if cls.BLANK else np.zeros((size, cls.WIDTH))
 
     def saved(self) -> Saved:
         return Saved(self.floats.ravel())

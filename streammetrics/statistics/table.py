@@ -110,8 +110,7 @@ class Table:
 
     def _plus(self, other: Table, sources: Ints, targets: Ints) -> Table:
         """Our rows, of which targets[i] also takes in the other table's row sources[i]."""
-        rows = np.arange(self.height)
-        return _merged([self, other], np.append(rows, sources + self.height), np.append(rows, targets), self.keys)
+        return _merged([self, other.take(sources)], np.append(np.arange(self.height), targets), self.keys)
 
     def _cells(self, rows: Ints) -> Ints:
         rows = np.ascontiguousarray(rows, dtype=np.int64)
@@ -129,7 +128,7 @@ def combine(tables: Sequence[Table]) -> Table:
     if len(tables) == 1:
         return tables[0] if tables[0].distinct else tables[0].rekeyed(tables[0].keys)
     targets, keys = group([table.keys for table in tables])
-    return _merged(tables, None if keys.height == len(targets) else np.arange(len(targets)), targets, keys)
+    return _merged(tables, None if keys.height == len(targets) else targets, keys)
 
 
 def canonical_tables(tables: Tables) -> Tables:
@@ -146,15 +145,14 @@ def group(frames: Sequence[pl.DataFrame]) -> tuple[Ints, pl.DataFrame]:
     return grouper.number([stack(pieces) for pieces in columns]), grouper.keys()
 
 
-def _merged(tables: Sequence[Table], sources: Ints | None, targets: Ints, keys: pl.DataFrame) -> Table:
-    """The tables' rows end to end, regrouped unless `sources` is None. Only one statistic at a time is held twice."""
+def _merged(tables: Sequence[Table], targets: Ints | None, keys: pl.DataFrame) -> Table:
+    """The tables' rows end to end, each of which goes to its target if there are any."""
     first = tables[0]
-    size = keys.height * first.models
-    moves = None if sources is None else (first._cells(sources), first._cells(targets), size)
+    size, cells = keys.height * first.models, None if targets is None else first._cells(targets)
 
     def merge(name: str) -> Statistic:
-        stacked = first.statistics[name].stacked([table.statistics[name] for table in tables])
-        return stacked if moves is None else stacked.regrouped(*moves)
+        kind, parts = type(first.statistics[name]), [table.statistics[name] for table in tables]
+        return kind.stacked(parts) if cells is None else kind.merged(parts, cells, size)
 
     return Table(keys, first.models, _each(merge, first.statistics, size))
 
