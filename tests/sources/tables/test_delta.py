@@ -175,7 +175,7 @@ def test_a_file_with_another_deletion_vector_is_another_part():
     before = scanned()
     assert before.merge(scanned(), skip_duplicates=True).finalize()["n"] == 9
     delete_by_vector([1])
-    with pytest.raises(sm.DuplicatePartError, match="with other content"):
+    with pytest.raises(sm.DuplicatePartError, match="already counted at version 1"):
         before.merge(scanned(), skip_duplicates=True)
 
 
