@@ -11,6 +11,7 @@ from streammetrics.execution.arrays import Arrays, fitted, fitted_to_files
 from streammetrics.execution.engines import scan_anywhere
 from streammetrics.execution.inputs import RAISE_FOR_PREDICTIONS
 from streammetrics.execution.scan import file_parts
+from streammetrics.execution.small_tables import keyed_rows
 from streammetrics.options import Reading, Spec, View
 from streammetrics.options.keywords import ReadingOptions, SpecOptions, ViewOptions
 from streammetrics.resources.forks import refuse_lost_pools
@@ -55,7 +56,8 @@ class Accumulator:
         if source is None:
             self._add_arrays(Arrays(y_true, y_pred, weight, spread), options)
         elif y_true is None and y_pred is None and weight is None and not spread:
-            self._add_source(source, Reading.of(options))
+            if options or not self._add_small_table(source):
+                self._add_source(source, Reading.of(options))
         else:
             raise OptionError(
                 "With a source, `y_true`, `y_pred` and the like are column names, and go to Accumulator()."
@@ -150,6 +152,13 @@ class Accumulator:
         if not options.get("missing"):
             reading = replace(reading, missing=RAISE_FOR_PREDICTIONS)
         self._scan(spec, Source(tables=arrays.source(spec)), reading)
+
+    def _add_small_table(self, given: Any) -> bool:
+        refuse_lost_pools()
+        ledger = self._ledger
+        with ledger.lock:
+            rows = keyed_rows(ledger.spec, given)
+            return rows is not None and ledger.add_keyed_rows(rows)
 
     def _add_source(self, given: Any, reading: Reading) -> None:
         refuse_lost_pools()

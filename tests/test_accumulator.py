@@ -10,6 +10,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from polars.testing import assert_frame_equal
 
 import streammetrics as sm
 from streammetrics.state import total
@@ -261,3 +262,21 @@ def test_a_sum_of_many_states_combines_few_times(monkeypatch):
 def test_reset_forgets_rows_and_parts():
     accumulator = sm.Accumulator(metrics="mae").update(y_true=[[0, 0]], y_pred=[[9, 9]], part="a")
     assert accumulator.reset().update(y_true=[0], y_pred=[2], part="a").finalize().to_dicts()[0]["mae"] == 2
+
+
+def test_small_keyed_batches_equal_one_table_whatever_happens_between_them():
+    random, rows = np.random.default_rng(0), 30_000
+    frame = pl.DataFrame(
+        {"k": random.integers(0, 20_000, rows), "y_true": random.random(rows), "y_pred": random.random(rows)}
+    )
+    accumulator, buffers = sm.Accumulator(by="k"), [np.empty(100, dtype=kind) for kind in (np.int64, float, float)]
+    for number, piece in enumerate(frame.iter_slices(100)):
+        for buffer, column in zip(buffers, piece, strict=True):
+            buffer[:] = column.to_numpy()
+        accumulator.update(pa.record_batch(buffers, frame.columns))
+        if number == 7:
+            copied = sum([accumulator])
+            with pytest.raises(sm.InputError, match="row 100"):
+                accumulator.update(piece.with_columns(piece["y_pred"].clone().scatter(99, np.inf)))
+    assert_frame_equal(accumulator.finalize().to_polars(), sm.evaluate(frame, by="k").to_polars())
+    assert copied.finalize(overall=True)["n"] == 800

@@ -81,7 +81,7 @@ class Arrays:
             return None
         weights, found = self._weights[0] if self._weights else NO_FLOATS, []
         for y, p in zip(self._truths * (len(self._predictions) // len(self._truths)), self._predictions, strict=True):
-            if not _are_ordinary(y, p, weights, skip_missing):
+            if not are_ordinary(y, p, weights, skip_missing):
                 return None
             found.append(ModelRows(y, p, weights))
         return found
@@ -188,7 +188,7 @@ def _as_stored(columns: list[Floats], given: Any) -> list[np.ndarray]:
 
 
 @kernel
-def _are_ordinary(y: Floats, p: Floats, w: Floats, skip_missing: bool) -> bool:
+def are_ordinary(y: Floats, p: Floats, w: Floats, skip_missing: bool) -> bool:
     wrong = False
     for i in range(len(y)):
         wrong |= (abs(y[i]) == math.inf) | (abs(p[i]) == math.inf)

@@ -25,6 +25,7 @@ from streammetrics.statistics.tally import OverallTally, Tally
 
 # Threads keep their groups to themselves, which is quicker, while all their copies together are within this size.
 _MOST_PRIVATE_BYTES = 128 << 20
+_COPIES_ANYWAY = 2  # shared groups are held twice while they become one table
 _STRETCH = 1 << 17  # rows that are grouped at once, which bounds each thread's scratch space
 
 Kinds = tuple[pl.DataType, ...]
@@ -138,7 +139,7 @@ class Scorer:
         if kinds not in self._shared:
             coder, private = own.groups[kinds]
             groups = private.index.number(coder.words(keys))
-            if self.threads == 1 or private.bytes_needed * self.threads <= _MOST_PRIVATE_BYTES:
+            if self.threads <= _COPIES_ANYWAY or private.bytes_needed * self.threads <= _MOST_PRIVATE_BYTES:
                 return private.add(groups, models, slices)
             self._shared.setdefault(kinds, SharedGroups(self._layout, len(models), keys, self.threads))
         own.groups[kinds][1].close()

@@ -15,10 +15,12 @@ from streammetrics.options.spec import CHOICE_OF_STATISTICS
 from streammetrics.state.parts import ANONYMOUS, Part, Parts
 from streammetrics.state.state import Provenance, State
 from streammetrics.state.total import RunningTotal
+from streammetrics.state.waiting import KeyedRows, table_of
 from streammetrics.statistics.collectors import ModelRows
 from streammetrics.statistics.table import GROUPS
 from streammetrics.statistics.tally import Tally
 
+_MOST_WAITING = 1024  # batches
 _UNFILTERED = Provenance(filters=(None,))
 
 
@@ -29,6 +31,8 @@ class Ledger:
         self.layout = layout_for(spec)
         self._total, self._parts, self._provenance = RunningTotal(spec), Parts(), Provenance()
         self._tally: Tally | None = None  # takes small batches until the state is next looked at
+        self._waiting: list[KeyedRows] = []  # the same for small batches with keys
+        self._waiting_bytes = 0  # the most that their table can take
         self._growing_in: int | None = None  # the process in which our last anonymous part can still grow
 
     @classmethod
@@ -48,16 +52,17 @@ class Ledger:
     def state(self, with_parts: bool = True) -> State:
         """Once its parts have been seen, rows that are added later form a new one."""
         with self.lock:
-            self._close_tally()
+            self._take_in_small_batches()
             if with_parts:
                 self._growing_in = None
             return State(self.spec, self._total.tables(), self.parts() if with_parts else (), self._provenance)
 
     def copy(self) -> Ledger:
         with self.lock:
-            self._close_tally()
+            self._take_in_small_batches()
             self._growing_in = None
             copied = copy.copy(self)
+            copied._waiting = []
             copied.lock, copied._total, copied._parts = threading.RLock(), self._total.copy(), self._parts.copy()
             return copied
 
@@ -70,11 +75,11 @@ class Ledger:
         with self.lock:
             spec = state.spec if self.is_empty else _for_both(self.spec, state.spec)
             self._parts.refuse_overlap(state.parts)
+            self._take_in_small_batches()
             total = RunningTotal(spec) if self.is_empty else self._total
             layout = self.layout if spec is self.spec else layout_for(spec)
             total.add(state.tables)
             self.spec, self.layout, self._total = spec, layout, total
-            self._close_tally()
             self._parts.add(state.parts)
             self._provenance += state.provenance
             if anonymous:
@@ -91,9 +96,19 @@ class Ledger:
         else:
             self._tally = self._tally or Tally(self.layout, 1, keyed=False)
             self._tally.add(models)
-        self._count_anonymous_rows()
-        if None not in self._provenance.filters:
-            self._provenance += _UNFILTERED
+        self._count_unfiltered_rows()
+
+    def add_keyed_rows(self, rows: KeyedRows) -> bool:
+        """False, with nothing added, if the budget would have to be asked. The caller holds the lock."""
+        most_bytes = 8 * self.layout.width * len(rows.models) * rows.keys.height + int(rows.keys.estimated_size())
+        if self._waiting_bytes + most_bytes > self._total.room_left or len(self._waiting) >= _MOST_WAITING:
+            self._take_in_small_batches()
+        if most_bytes > self._total.room_left:
+            return False
+        self._waiting.append(rows)
+        self._waiting_bytes += most_bytes
+        self._count_unfiltered_rows()
+        return True
 
     def merge(self, spec: Spec, other: State, skip_duplicates: bool) -> None:
         """`spec` is ours, as it would be with the other's rows. The caller holds the lock."""
@@ -108,15 +123,23 @@ class Ledger:
             raise StateError(str(error)) from None
         self._growing_in = None
 
+    def _count_unfiltered_rows(self) -> None:
+        self._count_anonymous_rows()
+        if None not in self._provenance.filters:
+            self._provenance += _UNFILTERED
+
     def _count_anonymous_rows(self) -> None:
         if self._growing_in != os.getpid():
             self._parts.add([Part(ANONYMOUS, os.urandom(16).hex())])
             self._growing_in = os.getpid()
 
-    def _close_tally(self) -> None:
+    def _take_in_small_batches(self) -> None:
         if self._tally:
             self._total.add({GROUPS: self._tally.table()})
             self._tally = None
+        if self._waiting:
+            self._total.add({GROUPS: table_of(self._waiting, self.layout)})
+            self._waiting, self._waiting_bytes = [], 0
 
 
 def _for_both(one: Spec, other: Spec) -> Spec:

@@ -14,7 +14,7 @@ from streammetrics.resources.memory import VARIABLE, WORKING_COPIES, memory_budg
 from streammetrics.state.state import no_rows
 from streammetrics.statistics.layout import COUNTS
 from streammetrics.statistics.slices import on_one_grid
-from streammetrics.statistics.table import GROUPS, SLICES, Table, Tables, combine
+from streammetrics.statistics.table import GROUPS, SLICES, Table, Tables, canonical_tables, combine
 
 SMALL = 1 << 22  # bytes that no budget needs to be asked about
 _MOST_WAITING = 256
@@ -31,35 +31,45 @@ class RunningTotal:
 
     def __init__(self, spec: Spec) -> None:
         self.zone = Zone(spec)
-        self._restart(no_rows(spec))
+        self._is_new = True
+        self._restart(no_rows(spec), 0)
 
     def add(self, *parts: Tables) -> None:
         """If this raises, the total is what it was before."""
         zone = self.zone
         for tables in parts:
             zone = zone.with_keys(tables[GROUPS].keys)
+        if self._is_new and len(parts) == 1 and (size := _size(parts[0])) <= SMALL:  # as when a state is loaded
+            self._restart(canonical_tables(parts[0]), size)
+            self.zone, self._is_new = zone, False
+            return
         waiting, waiting_bytes = (*self._waiting, *parts), self._waiting_bytes + sum(map(_size, parts))
         if waiting_bytes > self._room:
             total = _combined([self._base, *waiting])
-            check_budget(_size(total), total[GROUPS].keys)
-            self._restart(total)
+            check_budget(size := _size(total), total[GROUPS].keys)
+            self._restart(total, size)
         elif len(waiting) > _MOST_WAITING:
             recent = _combined(waiting)
             self._waiting, self._waiting_bytes = (recent,), _size(recent)
         else:
             self._waiting, self._waiting_bytes = waiting, waiting_bytes
-        self.zone = zone
+        self.zone, self._is_new = zone, False
+
+    @property
+    def room_left(self) -> int:
+        """The bytes that can be added with no risk of a refusal."""
+        return self._room - self._waiting_bytes
 
     def tables(self) -> Tables:
         if self._waiting:
-            self._restart(_combined([self._base, *self._waiting]))
+            total = _combined([self._base, *self._waiting])
+            self._restart(total, _size(total))
         return self._base
 
     def copy(self) -> RunningTotal:
         return copy.copy(self)  # nothing that it holds is ever changed
 
-    def _restart(self, base: Tables) -> None:
-        size = _size(base)
+    def _restart(self, base: Tables, size: int) -> None:
         self._base, self._waiting, self._waiting_bytes = base, (), 0
         self._room = SMALL if size < SMALL else min(size, memory_budget() // WORKING_COPIES - size)
 
