@@ -20,7 +20,7 @@ from streammetrics.state.total import SMALL, Zone, check_budget, combined
 from streammetrics.statistics.collectors import ModelRows
 from streammetrics.statistics.layout import Layout
 from streammetrics.statistics.slices import SliceNumbers
-from streammetrics.statistics.table import ALL_ROWS, GROUPS, SLICES, Table, Tables
+from streammetrics.statistics.table import ALL_ROWS, GROUPS, SLICES, Table, Tables, combine_in_order
 from streammetrics.statistics.tally import OverallTally, Tally
 
 # Threads keep their groups to themselves, which is quicker, while all their copies together are within this size.
@@ -34,6 +34,14 @@ Slices = tuple[Tally, Ints2]  # with each row's slice in each column
 
 def _kinds(keys: Sequence[pl.Series]) -> Kinds:
     return tuple(key.dtype for key in keys)
+
+
+def _as_one(grouping: str, tables: list[Table]) -> Table:
+    """A lone table's keys are left for whoever combines it next to spell alike."""
+    if grouping != SLICES and len(tables) == 1:
+        return tables[0]
+    is_large = grouping == GROUPS and sum(table.nbytes for table in tables) > SMALL and tables[0].keys.width
+    return combine_in_order([table for table in tables if table.height]) if is_large else combined(grouping, tables)
 
 
 class _ThreadTallies:
@@ -76,7 +84,6 @@ class Scorer:
         private, self._private = list(self._private.values()), {}
         keyed = [pair for own in private for pair in own.groups.values()]
         keyed += [(shared.coder, own) for shared in self._shared.values() for own in shared.partitions]
-        were_shared = bool(self._shared)
         self._shared.clear()
         if not private:
             return None
@@ -91,15 +98,7 @@ class Scorer:
             SLICES: [own.slices[1].table(own.slices[0].keys()) for own in private if own.slices],
         }
         del private, keyed
-        # A lone table's keys are left for whoever combines it next to spell alike.
-        tables = {
-            name: own[0] if len(own) == 1 and name != SLICES else combined(name, own)
-            for name, own in parts.items()
-            if own
-        }
-        del parts
-        # Sorted now, a large table is not held a second time by its result.
-        return tables | {GROUPS: tables[GROUPS].in_order()} if were_shared else tables
+        return {name: _as_one(name, own) for name, own in parts.items() if own}
 
     def _slices(self, own: _ThreadTallies, rows: Rows) -> Slices | None:
         if not own.slices:

@@ -69,11 +69,6 @@ class Table:
         keys = self.keys[rows] if self.keys.width else pl.DataFrame(height=len(rows))
         return self.regrouped(rows, np.arange(len(rows)), keys)
 
-    def in_order(self) -> Table:
-        if self.height < 2 or (order := sort_order(self.keys)).is_sorted():
-            return self
-        return self.take(order.to_numpy())
-
     def rekeyed(self, keys: pl.DataFrame) -> Table:
         """Give each row a new key, and combine the rows that then share one."""
         targets, distinct = group([keys if keys.width else pl.DataFrame(height=self.height)])
@@ -129,6 +124,14 @@ def combine(tables: Sequence[Table]) -> Table:
         return tables[0] if tables[0].distinct else tables[0].rekeyed(tables[0].keys)
     targets, keys = group([table.keys for table in tables])
     return _merged(tables, None if keys.height == len(targets) else targets, keys)
+
+
+def combine_in_order(tables: Sequence[Table]) -> Table:
+    """For tables with the same statistics. Sorted as it is combined, a large one is not held again by its result."""
+    targets, keys = group([table.keys for table in tables])
+    order, ranks = sort_order(keys), np.empty(keys.height, dtype=np.int64)
+    ranks[order.to_numpy()] = np.arange(keys.height)
+    return _merged(tables, ranks[targets], keys[order])
 
 
 def canonical_tables(tables: Tables) -> Tables:

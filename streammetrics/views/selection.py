@@ -7,7 +7,7 @@ import polars as pl
 
 from streammetrics.kernels.compiling import Ints
 from streammetrics.keys.buckets import before_end, bucket_starts
-from streammetrics.keys.values import frame_of
+from streammetrics.keys.values import frame_of, sort_order
 from streammetrics.options.spans import Span
 from streammetrics.state.state import State
 from streammetrics.statistics.table import Table, group
@@ -40,7 +40,8 @@ def select(state: State, period: Period, grouping: Grouping, window: Span | None
     rows = reached = Period(until=period.until).rows_of(state.table, spec.time) if window else included
     if (grouping.names, grouping.every) != (spec.keys, spec.every):
         rows = rows.rekeyed(grouping.keys_of(rows, spec))
-    rows = rows.in_order()
+    if rows.height > 1 and not (order := sort_order(rows.keys)).is_sorted():
+        rows = rows.take(order.to_numpy())
     if not (window and grouping.time and grouping.every and rows.height):
         return Selection(rows, included, reached)
 
