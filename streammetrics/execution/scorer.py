@@ -13,14 +13,13 @@ from streammetrics.kernels.compiling import Ints2
 from streammetrics.keys.words import KeyCoder
 from streammetrics.metrics.plan import layout_for
 from streammetrics.options import Spec
-from streammetrics.resources.threads import ordered_map
 from streammetrics.sources.batch import Batch
 from streammetrics.sources.rows import Preparation, Rows, label_column
 from streammetrics.state.total import SMALL, Zone, check_budget, combined
 from streammetrics.statistics.collectors import ModelRows
 from streammetrics.statistics.layout import Layout
 from streammetrics.statistics.slices import SliceNumbers
-from streammetrics.statistics.table import ALL_ROWS, GROUPS, SLICES, Table, Tables, combine_in_order
+from streammetrics.statistics.table import ALL_ROWS, GROUPS, SLICES, Table, Tables
 from streammetrics.statistics.tally import OverallTally, Tally
 
 # Threads keep their groups to themselves, which is quicker, while all their copies together are within this size.
@@ -36,12 +35,11 @@ def _kinds(keys: Sequence[pl.Series]) -> Kinds:
     return tuple(key.dtype for key in keys)
 
 
-def _as_one(grouping: str, tables: list[Table]) -> Table:
-    """A lone table's keys are left for whoever combines it next to spell alike."""
-    if grouping != SLICES and len(tables) == 1:
-        return tables[0]
-    is_large = grouping == GROUPS and sum(table.nbytes for table in tables) > SMALL and tables[0].keys.width
-    return combine_in_order([table for table in tables if table.height]) if is_large else combined(grouping, tables)
+def _by_key(keyed: Sequence[tuple[KeyCoder, Partition]]) -> Table:
+    """A lone tally's keys are left for whoever combines it next to spell alike."""
+    tallies = [own.tally for _, own in keyed if own.tally.size]
+    keys = [coder.keys(own.index.words()[:, : own.tally.size]) for coder, own in keyed if own.tally.size]
+    return tallies[0].table(keys[0]) if len(tallies) == 1 else Tally.one_table(tallies, keys)
 
 
 class _ThreadTallies:
@@ -87,18 +85,16 @@ class Scorer:
         self._shared.clear()
         if not private:
             return None
-        by_key = (
-            ordered_map(lambda pair: pair[1].table(pair[0]), keyed, self.threads)
-            if len(keyed) > 1
-            else (own.table(coder) for coder, own in keyed)
-        )
         parts: dict[str, list[Table]] = {
-            GROUPS: list(by_key) if keyed else [own.whole.table() for own in private],
+            GROUPS: [_by_key(keyed)] if keyed else [own.whole.table() for own in private],
             ALL_ROWS: [own.overall.table() for own in private if own.overall],
             SLICES: [own.slices[1].table(own.slices[0].keys()) for own in private if own.slices],
         }
-        del private, keyed
-        return {name: _as_one(name, own) for name, own in parts.items() if own}
+        return {
+            name: own[0] if len(own) == 1 and name != SLICES else combined(name, own)
+            for name, own in parts.items()
+            if own
+        }
 
     def _slices(self, own: _ThreadTallies, rows: Rows) -> Slices | None:
         if not own.slices:

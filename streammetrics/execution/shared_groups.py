@@ -17,7 +17,6 @@ from streammetrics.keys.partitioning import Partitioning, partition
 from streammetrics.keys.words import KeyCoder
 from streammetrics.statistics.collectors import ModelRows
 from streammetrics.statistics.layout import Layout
-from streammetrics.statistics.table import Table
 from streammetrics.statistics.tally import Tally
 
 
@@ -44,9 +43,6 @@ class Partition:
         if self.index.size > self.tally.size:
             words, self.index = self.index.words()[:, : self.tally.size], Index(len(self.index.words()))
             self.index.number(words)
-
-    def table(self, coder: KeyCoder) -> Table:
-        return self.tally.table(coder.keys(self.index.words()))
 
 
 class SharedGroups:

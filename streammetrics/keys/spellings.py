@@ -11,6 +11,7 @@ _TIME = (
 )
 # identities.py spares texts this search, and must let through every one that it finds.
 _MAY_CHANGE = rf"[^\x00-\x7f]|^-?\d+\.0+$|^(True|TRUE|False|FALSE)$|^{_DATE}[ T]|{_TINY}|{_LARGE}"
+_MAY_CHANGE = _MAY_CHANGE.replace(r"\d", "[0-9]")  # Unicode's digits make each call slow to compile
 
 
 def respelled(text: pl.Series) -> pl.Series:

@@ -27,7 +27,7 @@ from streammetrics.sources.series import SeriesNumbers, Timeline
 # Partitions are spread over several files. Threads then write at once, and each file gives its room back once it is
 # sorted, so the history is on disk about once and not twice.
 _FILES, _PARTITIONS_IN_A_FILE = 16, 128
-_ROWS_AT_A_TIME = 1 << 16  # neighbouring partitions are sorted together, up to this many rows
+_ROWS_AT_A_TIME = 1 << 18  # neighbouring partitions are sorted together, up to this many rows
 
 
 class _Waiting(NamedTuple):
@@ -128,8 +128,9 @@ class History:
 
     def _sort(self, unsorted: _Unsorted, truth: str, low: int, high: int) -> None:
         waiting = unsorted.waiting[truth]
-        counts = [int(each.starts[high] - each.starts[low]) for each in waiting]
-        spans = [(each.at + WIDTH * int(each.starts[low]), WIDTH * n) for each, n in zip(waiting, counts, strict=True)]
+        edges = [(each.at, each.starts.item(low), each.starts.item(high)) for each in waiting]
+        counts = [end - start for _, start, end in edges]
+        spans = [(at + WIDTH * start, WIDTH * (end - start)) for at, start, end in edges]
         rows = unsorted.file.read(spans).reshape(-1, WIDTH)
         if not len(rows):
             return

@@ -17,7 +17,7 @@ _WORD = 8
 
 class Scratch:
     def __init__(self) -> None:
-        self._lock, self._words = threading.Lock(), 0
+        self._lock, self._reserving, self._words = threading.Lock(), threading.Lock(), 0
         self._map: mmap.mmap | None = None
         with _on_disk():
             self._file = tempfile.TemporaryFile(prefix="streammetrics-")  # noqa: SIM115
@@ -34,7 +34,7 @@ class Scratch:
             self._file.close()
 
     def reserve(self, words: int) -> int:
-        with self._lock:
+        with self._reserving:
             self._words += words
             return self._words - words
 

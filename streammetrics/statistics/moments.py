@@ -57,14 +57,18 @@ def _move_mean(row: OutFloats, at: int, pivot: float, offset: float, share: floa
     return gap
 
 
+@inner
+def add_moments(row: OutFloats, other: Floats, joint: bool) -> None:
+    weight, y, y_offset = other[WEIGHT] + other[WEIGHT + 1], other[TRUTH_MEAN], other[TRUTH_MEAN + 1]
+    p, p_offset = (other[PREDICTION_MEAN], other[PREDICTION_MEAN + 1]) if joint else (0.0, 0.0)
+    add_centre(row, joint, weight, y, y_offset, p, p_offset)
+    add_sum(row, other, TRUTH_SPREAD)
+    if joint:
+        add_sum(row, other, PREDICTION_SPREAD)
+        add_sum(row, other, JOINT_SPREAD)
+
+
 @kernel
 def _fold_moments(rows: Floats2, sources: Ints, targets: Ints, joint: bool, out: OutFloats2) -> None:
     for i in range(len(sources)):
-        row, other = out[targets[i]], rows[sources[i]]
-        weight, y, y_offset = other[WEIGHT] + other[WEIGHT + 1], other[TRUTH_MEAN], other[TRUTH_MEAN + 1]
-        p, p_offset = (other[PREDICTION_MEAN], other[PREDICTION_MEAN + 1]) if joint else (0.0, 0.0)
-        add_centre(row, joint, weight, y, y_offset, p, p_offset)
-        add_sum(row, other, TRUTH_SPREAD)
-        if joint:
-            add_sum(row, other, PREDICTION_SPREAD)
-            add_sum(row, other, JOINT_SPREAD)
+        add_moments(out[targets[i]], rows[sources[i]], joint)

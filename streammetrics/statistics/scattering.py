@@ -7,11 +7,11 @@ the terms, in lanes so that one vector addition takes eight, and then sums for t
 
 import numpy as np
 
-from streammetrics.kernels.compiling import Ints, Ints2, OutFloats, OutFloats2, Pointer, inner, kernel
+from streammetrics.kernels.compiling import Floats2, Ints, Ints2, OutFloats, OutFloats2, Pointer, inner, kernel
 from streammetrics.kernels.intrinsics import LANES, add_lanes, address_of, prefetch, transpose
-from streammetrics.statistics.moments import JOINT_SPREAD, PREDICTION_SPREAD, TRUTH_SPREAD, add_centre
+from streammetrics.statistics.moments import JOINT_SPREAD, PREDICTION_SPREAD, TRUTH_SPREAD, add_centre, add_moments
 from streammetrics.statistics.program import BLOCK, KIND, LANE, MAXIMUM, NO_LANE, ROW, STRIDE, TOTAL, P, W, Y
-from streammetrics.statistics.sums import add
+from streammetrics.statistics.sums import add, add_sum
 
 _AHEAD = 32  # rows by which fetching leads adding
 _CACHED_FLOATS = 1 << 16
@@ -120,6 +120,27 @@ def flush_pending(pending: OutFloats2, terms: Ints2, lanes: Ints, joint: bool, t
     for group in range(len(table)):
         if pending[group, _ROW_COUNT]:
             _flush(pending[group], terms, joint, len(lanes), table[group])
+
+
+@kernel
+def flush_into(
+    pending: OutFloats2, table: Floats2, terms: Ints2, lanes: Ints, joint: bool, targets: Ints, out: OutFloats2
+) -> None:
+    """Add each group, with its pending sums, to its row of another table."""
+    width = out.shape[1]
+    for group in range(len(targets)):
+        for line in range(0, width, LANES):
+            prefetch(out, targets[min(group + LANES, len(targets) - 1)] * width + line)
+        own, target = table[group], out[targets[group]]
+        add_moments(target, own, joint)
+        for term in range(len(terms)):
+            at = width - 2 * (len(terms) - term)
+            if terms[term, KIND] == MAXIMUM:
+                target[at] = max(target[at], own[at])
+            else:
+                add_sum(target, own, at)
+        if pending[group, _ROW_COUNT]:
+            _flush(pending[group], terms, joint, len(lanes), target)
 
 
 @inner

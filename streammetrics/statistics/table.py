@@ -126,14 +126,6 @@ def combine(tables: Sequence[Table]) -> Table:
     return _merged(tables, None if keys.height == len(targets) else targets, keys)
 
 
-def combine_in_order(tables: Sequence[Table]) -> Table:
-    """For tables with the same statistics. Sorted as it is combined, a large one is not held again by its result."""
-    targets, keys = group([table.keys for table in tables])
-    order, ranks = sort_order(keys), np.empty(keys.height, dtype=np.int64)
-    ranks[order.to_numpy()] = np.arange(keys.height)
-    return _merged(tables, ranks[targets], keys[order])
-
-
 def canonical_tables(tables: Tables) -> Tables:
     return {name: combine([table]) for name, table in tables.items()}
 
@@ -146,6 +138,14 @@ def group(frames: Sequence[pl.DataFrame]) -> tuple[Ints, pl.DataFrame]:
     grouper = Grouper(frames[0].width)
     columns = zip(*(frame.get_columns() for frame in frames), strict=True)
     return grouper.number([stack(pieces) for pieces in columns]), grouper.keys()
+
+
+def group_in_order(frames: Sequence[pl.DataFrame]) -> tuple[Ints, pl.DataFrame]:
+    """As `group`, with the distinct keys sorted."""
+    groups, keys = group(frames)
+    order, ranks = sort_order(keys), np.empty(keys.height, dtype=np.int64)
+    ranks[order.to_numpy()] = np.arange(keys.height)
+    return ranks[groups], keys[order]
 
 
 def _merged(tables: Sequence[Table], targets: Ints | None, keys: pl.DataFrame) -> Table:

@@ -12,10 +12,10 @@ from streammetrics.statistics.contract import Statistic
 from streammetrics.statistics.layout import JOINT_MOMENTS, NEWEST_TIME, TRUTH_MOMENTS, Layout
 from streammetrics.statistics.moments import JointMoments, Moments
 from streammetrics.statistics.program import program_for
-from streammetrics.statistics.scattering import flush_pending
+from streammetrics.statistics.scattering import flush_into, flush_pending
 from streammetrics.statistics.scoring import NO_SLICES, ONE_GROUP, Target, aligned_zeros, score
 from streammetrics.statistics.sums import Maximum, Sum
-from streammetrics.statistics.table import NO_KEYS, Table
+from streammetrics.statistics.table import NO_KEYS, Table, group_in_order
 from streammetrics.statistics.term import Kind
 
 _NO_ROWS = np.zeros((0, 0))
@@ -85,6 +85,23 @@ class Tally:
         cells = by_model[0] if models == 1 else np.stack(by_model, axis=1).reshape(-1, self._layout.width)
         statistics = statistics_in(cells, self._layout) | _collected(self._collectors, self.size)
         return Table(keys, models, statistics, distinct=not self._keyed)
+
+    @staticmethod
+    def one_table(tallies: Sequence["Tally"], keys: Sequence[pl.DataFrame]) -> Table:
+        """Of keyed tallies, which take no more rows. It is sorted, so that a result need not hold it again."""
+        layout, program, models = tallies[0]._layout, tallies[0]._program, len(tallies[0]._targets)
+        groups, distinct = group_in_order(keys)
+        cell_of = groups[:, None] * models + np.arange(models)
+        cells, start = aligned_zeros(distinct.height * models, layout.width), 0
+        for tally in tallies:
+            for targets in cell_of[start : start + tally.size].T:
+                pending, table = tally._targets.pop(0)
+                flush_into(pending, table, program.terms, program.lanes, program.joint, targets.copy(), cells)
+            start += tally.size
+        statistics, collected = statistics_in(cells, layout), [_collected(own._collectors, own.size) for own in tallies]
+        for name, first in collected[0].items():
+            statistics[name] = first.merged([own[name] for own in collected], cell_of.ravel(), len(cells))
+        return Table(distinct, models, statistics)
 
     def _collect(self, model: int, rows: ModelRows, groupings: list[Ints]) -> None:
         for collectors in self._collectors.values():
