@@ -15,7 +15,7 @@ sales = pl.DataFrame({"shop": shop, "date": START + day, "sales": random.normal(
 sales.write_parquet("sales.parquet")
 
 forecasts = sales.with_columns(
-    cutoff=START + day // HORIZON * HORIZON - 1,  # the last day that the models had seen
+    cutoff=START + (day // HORIZON * HORIZON - 1),  # the last day that the models had seen
     naive=pl.col("sales").shift(7).over("shop"),
     model=expected,
     model_q10=expected - Z_90 * SD,

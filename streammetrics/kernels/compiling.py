@@ -96,7 +96,7 @@ def compile_all(loops: Iterable[Callable[..., Any]] = ()) -> Path:
     from streammetrics.kernels import cache, loading
 
     _import_kernels()
-    own = [function for function in _kernels if function.__module__.startswith(f"{_PACKAGE}.")]
+    own = [function for function in _kernels if str(function.__module__).startswith(f"{_PACKAGE}.")]
     builds = [loading.Build(function, for_python=True, bounds_checked=_checking_bounds) for function in own]
     builds += [loading.Build(function, for_python=False) for function in loops]
     _compile_in_parallel([functools.partial(loading.store, build) for build in builds if not cache.read(build.key())])

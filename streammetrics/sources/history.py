@@ -27,7 +27,7 @@ from streammetrics.sources.series import SeriesNumbers, Timeline
 # Partitions are spread over several files. Threads then write at once, and each file gives its room back once it is
 # sorted, so the history is on disk about once and not twice.
 _FILES, _PARTITIONS_IN_A_FILE = 16, 128
-_ROWS_AT_A_TIME = 1 << 18  # neighbouring partitions are sorted together, up to this many rows
+_ROWS_AT_A_TIME = 1 << 16  # neighbouring partitions are sorted together, up to this many rows
 
 
 class _Waiting(NamedTuple):
