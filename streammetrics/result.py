@@ -96,7 +96,7 @@ class Result:
         return self._document.frame.to_pandas()
 
     def to_dict(self) -> dict[str, float]:
-        """Flat numbers under names that MLflow accepts: mae for one row, v2/north/mae for several."""
+        """Flat numbers under names that MLflow accepts: mae, or v2/north/mae with several models and a key."""
         return as_flat_numbers(self._document)
 
     def to_html(self) -> str:

@@ -38,7 +38,7 @@ def as_json(document: Document) -> str:
 def as_flat_numbers(document: Document) -> dict[str, float]:
     """Undefined values are left out. A name is the model if there are several, then the keys, then the column."""
     plan, frame = document.scores.plan, document.frame
-    labels = [*(["y_pred"] if len(plan.models) > 1 else []), *plan.grouping.names] if frame.height > 1 else []
+    labels = [*(["y_pred"] if len(plan.models) > 1 else []), *plan.grouping.names]
     if len({model.name for model in plan.models}) < len(plan.models):
         labels.insert(0, "y_true")
     numeric = [name for name, column in plan.columns.items() if column.role not in (Role.KEY, Role.MODEL)]

@@ -137,3 +137,9 @@ def test_flat_numbers_have_names_that_mlflow_accepts():
     assert one == {"n": 4, "n_missing_true": 0, "n_missing_pred": 0, "mae": 0.5, "within_10pct": 0.5}
     several = sm.evaluate(rows, y_pred=["v1", "v2"], by="store", metrics="mae").to_dict()
     assert [several[name] for name in ("v1/north/mae", "v2/a_b/mae", "v1/a_b_/mae", "v1/null/mae")] == [1, 1, 2, 2]
+
+
+def test_flat_names_do_not_depend_on_how_many_rows_there_are():
+    rows = {"store": ["north"], "y_true": [1], "v1": [3], "v2": [2]}
+    assert sm.evaluate(rows, y_pred="v1", by="store").to_dict()["north/mae"] == 2
+    assert sm.evaluate(rows, y_pred=["v1", "v2"], sort="mae", limit=1).to_dict()["v2/mae"] == 1
