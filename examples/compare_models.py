@@ -22,7 +22,7 @@ kwh = pl.Series(building).replace_strict(TYPICAL_KWH).to_numpy() * random.lognor
 readings = pl.DataFrame(
     {
         "building": building,
-        "date": np.datetime64("2025-01-01") + day,
+        "date": np.datetime64("2025-01-01") + day * np.timedelta64(1, "D"),
         "kwh": kwh,
         "production": kwh * random.lognormal(0, 0.16, ROWS),
         # Better on the whole, but poor on homes, and it drifts upwards in the last month.

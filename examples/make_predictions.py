@@ -10,9 +10,10 @@ rows = int(sys.argv[2]) if len(sys.argv) > 2 else 100_000
 
 random = np.random.default_rng(0)
 price = random.lognormal(4, 0.7, rows)
+elapsed = np.sort(random.integers(0, 28 * 86_400_000, rows)).astype("timedelta64[ms]")
 pl.DataFrame(
     {
-        "ts": np.datetime64("2024-10-01", "ms") + np.sort(random.integers(0, 28 * 86_400_000, rows)),
+        "ts": np.datetime64("2024-10-01", "ms") + elapsed,
         "store": pl.Series(["north", "south", "west"]).gather(random.integers(0, 3, rows)),
         "price": price,
         "v1": price * random.lognormal(0.02, 0.15, rows),

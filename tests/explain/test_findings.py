@@ -259,7 +259,7 @@ def test_ssr_blames_the_biggest_group(random):
 def test_a_range_of_time_is_explained_from_its_own_sums(random):
     y, p = HEALTHY["normal"](random, N)
     p[:10] += 150
-    days = np.datetime64("2024-01-01") + np.arange(N) // 1000
+    days = np.datetime64("2024-01-01") + np.arange(N) // 1000 * np.timedelta64(1, "D")
     early, late, whole = (
         explain(y, p, view, {"time": "day"}, day=days)
         for view in ({"until": "2024-01-03"}, {"last": "2d"}, {"since": "2023-01-01", "window": "2d"})

@@ -11,7 +11,8 @@ def about_time(scale=lambda store, day: 1, level=lambda store, day: 1, stores=3,
     store, day = random.integers(0, stores, rows), random.integers(0, 28, rows)
     y = random.uniform(50, 150, rows) * level(store, day)
     error = 4 * random.standard_t(tail, rows) * scale(store, day) * level(store, day)
-    frame = pl.DataFrame({"y_true": y, "y_pred": y + error, "store": store, "day": np.datetime64("2024-03-01") + day})
+    dates = np.datetime64("2024-03-01") + day * np.timedelta64(1, "D")
+    frame = pl.DataFrame({"y_true": y, "y_pred": y + error, "store": store, "day": dates})
     findings = sm.evaluate(frame, by="store", time="day", explain=True).findings
     return {each.kind: each for each in findings}, store, day, np.abs(error)
 
