@@ -63,6 +63,7 @@ NEGATED = Link(lambda ratio: 0.0 - ratio, lambda ratio: -1.0)
 ROOT = Link(np.sqrt, lambda ratio: np.where(ratio > 0, 0.5 / np.sqrt(ratio), 0.0))  # at zero, nothing varies
 
 SIGNED, SHARE = (-np.inf, np.inf), (0.0, 1.0)
+TOLERANCE = 0.005  # of a value that is read from a sketch which is not exact
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,7 @@ class Calculation:
     ratio: Ratio | None = None
     # For a ranking: from each group's values, with a column for each model, to what is averaged in their place.
     contest: Callable[[Values], Values] | None = None
+    origin: float = 0.0  # TOLERANCE is a share of the value's distance from this
 
     def needs(self, interval: bool = False) -> Iterator[Need]:
         for total in (*self.totals, *(total for case in self.undefined for total in case.totals)):

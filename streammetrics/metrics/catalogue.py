@@ -13,6 +13,7 @@ from streammetrics.metrics.calculation import (
     SAME,
     SHARE,
     SIGNED,
+    TOLERANCE,
     Calculation,
     Extract,
     Flags,
@@ -79,7 +80,7 @@ ZERO_MEAN = Undefined(
 )
 BLURRED = Undefined(
     (TRUTH_BLUR, TRUTH_DEVIATIONS),
-    lambda blur, deviations: blur > 0.005 * deviations,
+    lambda blur, deviations: blur > TOLERANCE * deviations,
     "the truth varies too little here, beside the rest of the state, to be resolved to 0.5%",
     "r2",
 )
@@ -267,7 +268,7 @@ CATALOGUE = (
     Definition("d2_absolute_error", "1 - mae / that of always predicting median(y)", NONE, HIGHER,
         "What r2 is to mse, for mae. It keeps up to 65,536 values of the truth for each group.",
         Calculation((t.absolute_error, TRUTH_DEVIATIONS), lambda error, deviations: 1 - error / deviations,
-                    (*NO_SPREAD, BLURRED))),
+                    (*NO_SPREAD, BLURRED), origin=1.0)),
     Definition("huber", "mean(e² / 2 if |e| ≤ δ, else δ (|e| - δ / 2))", SQUARED, LOWER,
         "Like mse for small errors and mae for large ones. Avoid it unless a δ suggests itself.",
         lambda delta: of_ratio(Ratio(t.huber.given(delta, delta=delta))),

@@ -8,16 +8,18 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from typing import Any
+
+import numpy as np
 
 from streammetrics.errors import OptionError, listing, suggestion
+from streammetrics.metrics.calculation import Flags, Values
 from streammetrics.metrics.names import is_metric, metric
 from streammetrics.options import View
 from streammetrics.options.spans import Span
 from streammetrics.state.state import State
 from streammetrics.views.plan import Bound, Column, Plan, Role
 
-_COMPARISONS = {
+_COMPARISONS: dict[str, Callable[[Values, float], Flags]] = {
     "<=": operator.le,
     ">=": operator.ge,
     "==": operator.eq,
@@ -62,9 +64,13 @@ class Check:
             raise OptionError(f"In `check` {text!r}, {name} is not a percentage: leave out the % sign.")
         return cls(text, column, comparison, _threshold(text, limit), percent)
 
-    @property
-    def compare(self) -> Callable[[Any, Any], Any]:
-        return _COMPARISONS[self.comparison]
+    def holds(self, values: Values) -> Flags:
+        """It never does of NaN."""
+        return ~np.isnan(values) & _COMPARISONS[self.comparison](values, self.threshold)
+
+    def holds_throughout(self, least: Values, most: Values) -> Flags:
+        """For every value in each of these ranges."""
+        return self.holds(least) & self.holds(most) & self.holds(np.clip(self.threshold, least, most))
 
     @property
     def allows_missing_predictions(self) -> bool:

@@ -9,6 +9,7 @@ from streammetrics.errors import OptionError
 from streammetrics.kernels.compiling import Ints
 from streammetrics.keys.buckets import bucket_starts
 from streammetrics.keys.values import frame_of
+from streammetrics.metrics import approximation
 from streammetrics.metrics.calculation import Calculation, Values
 from streammetrics.metrics.finishing import Totals, finish
 from streammetrics.metrics.intervals import Estimate, Units, interval
@@ -59,6 +60,11 @@ class Estimator:
             for results in estimate.interval.uncertainty.doubts.values():
                 results &= ~undefined
         return estimate
+
+    def extremes(self, calculation: Calculation) -> list[Estimate]:
+        """Estimates between which the true values lie. If they are exact, there is one."""
+        calculations = approximation.extremes(calculation) if self.is_approximate(calculation) else [calculation]
+        return [self.estimate(each) for each in calculations]
 
     def _pooled(self, calculation: Calculation) -> Estimate:
         values, gaps = finish(calculation, self.totals)

@@ -29,7 +29,8 @@ class Evidence:
     words: list[str]  # for the labels
     values: pl.Series
     describe: Callable[[int], str]
-    barred: Flags | None = None  # results that lack too many predictions, and fail whatever their value
+    barred: Flags | bool = False  # results that lack too many predictions, and fail whatever their value
+    too_near: Flags | bool = False  # results whose estimate passes, but whose true value might not
 
 
 def of_age(scores: Scores, input_tz: str | None) -> Evidence:
@@ -76,6 +77,10 @@ def of_metric(check: Check, column: Column, scores: Scores, allowances: Sequence
         lacking[" in the reference"] = reference.matched(absent), reference.matched(rows)
     barred = {place: _beyond(allowances, *counts) for place, counts in lacking.items()}
     causes = functools.cache(lambda: _causes(column, scores))
+    approximate, too_near = scores.is_approximate(metric), np.zeros(len(values), dtype=np.bool_)
+    if approximate:
+        least, most = scores.possible_range(column)
+        too_near = check.holds(values.to_numpy()) & ~check.holds_throughout(least, most)
 
     def describe(row: int) -> str:
         whose, noun = " or a baseline" if paired else "", "total" if grouping.summed else "row"
@@ -87,17 +92,24 @@ def of_metric(check: Check, column: Column, scores: Scores, allowances: Sequence
         if values[row] is None:
             because = (f"{UNDEFINED}, because {cause}" for cause, results in causes() if results[row])
             return f"{UNDEFINED}, and {gaps}" if gaps else next(because, UNDEFINED)
-        approximate = scores.is_approximate(metric)
         said = column_value(column, values[row], approximate)
         if not approximate:
             said = _in_full(check, values[row]) or said
+        if too_near[row]:
+            said += f", which is too near the limit to tell: {_possible(column, least[row], most[row])}"
         if reference and column.role == Role.CHANGE and not grouping.names:
             counts = scores.frame["n"][row], reference.matched(reference.estimator.totals.n)[row]
             said += f", with n {number(counts[0])} against {number(counts[1])} in the reference"
         return f"{said}, but {gaps}" if gaps else said
 
     labels = _labels(scores.frame, grouping.names, grouping.words, scores)
-    return Evidence(*labels, values, describe, np.any(list(barred.values()), axis=0))
+    return Evidence(*labels, values, describe, np.any(list(barred.values()), axis=0), too_near)
+
+
+def _possible(column: Column, least: float, most: float) -> str:
+    if math.isinf(least):
+        return "the reference's true value may be zero"
+    return f"the true value may be from {column_value(column, least)} to {column_value(column, most)}"
 
 
 def _in_full(check: Check, value: float) -> str:
@@ -138,12 +150,9 @@ def _lacking(totals: Totals, paired: bool) -> tuple[Values, Values]:
 
 
 def _beyond(allowances: Sequence[Check], absent: Values, rows: Values) -> Flags:
-    allowed = [
-        check.compare(absent / np.maximum(rows, 1) if check.percent else absent, check.threshold)
-        for check in allowances
-    ]
-    beyond: Flags = (absent > 0) & ~np.all(allowed or [False], axis=0)
-    return beyond
+    allowed = [check.holds(absent / np.maximum(rows, 1) if check.percent else absent) for check in allowances]
+    beyond: Flags = absent > 0
+    return beyond & ~np.all(allowed, axis=0) if allowed else beyond
 
 
 def _labels(

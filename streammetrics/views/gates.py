@@ -108,9 +108,9 @@ def _judge(check: Check, evidence: Evidence, grouping: Grouping) -> _Judgement:
     values = evidence.values.cast(pl.Float64).to_numpy()
     if not len(values):
         return _NO_ROWS
-    misses = np.isnan(values) | ~check.compare(values, check.threshold)
-    failing = np.flatnonzero(misses if evidence.barred is None else misses | evidence.barred)
-    # Those with no value come first, then those that are farthest out, then those that only lack predictions.
+    misses = ~check.holds(values)
+    failing = np.flatnonzero(misses | evidence.barred | evidence.too_near)
+    # Those with no value come first, then those that are farthest out, then those whose value is only in doubt.
     distances = np.where(misses, np.nan_to_num(abs(values - check.threshold), nan=np.inf), -1)
     worst = failing[np.argsort(-distances[failing], kind="stable")][:_MOST_FAILURES]
     failures = pl.DataFrame([column.gather(worst) for column in (*evidence.labels, evidence.values)]).to_dicts()
@@ -130,7 +130,7 @@ def _judge(check: Check, evidence: Evidence, grouping: Grouping) -> _Judgement:
         else:
             detail += f"all {len(values):,} passed"
     sentences = [detail]
-    if evidence.barred is not None and (evidence.barred & ~misses).any():
+    if (evidence.barred & ~misses).any():
         sentences.append("To allow for missing predictions, add or widen a check such as 'n_missing_pred<=1%'")
     return _Judgement(not failures, sentences, failures)
 

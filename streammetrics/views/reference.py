@@ -90,22 +90,21 @@ class Reference:
         return np.append(flags, False)[self.matches]
 
     @np.errstate(all="ignore")
-    def compare(self, calculation: Calculation, own: Estimate) -> tuple[Estimate, Estimate]:
-        """The reference's own estimate, by its own results; and (value - ref) / |ref|, by the view's."""
-        theirs = self.estimator.estimate(calculation)
+    def change(self, calculation: Calculation, own: Estimate, theirs: Estimate) -> Estimate:
+        """(value - ref) / |ref|, for each of the view's results."""
         reference = self.matched(theirs.values)
         change = (own.values - reference) / abs(reference)
         change[~np.isfinite(change)] = np.nan
         level = self._own.plan.level
         if not (own.interval and theirs.interval and level):
-            return theirs, Estimate(change, [], None)
+            return Estimate(change, [], None)
         by_reference = -own.values / (reference * abs(reference))
         uncertainty = self._joint(
             own.interval.uncertainty.scaled(1 / abs(reference)), theirs.interval.uncertainty, by_reference
         )
         margin = uncertainty.margin(level)
         least = -1.0 if calculation.ratio and calculation.ratio.bounds[0] == 0 else -np.inf
-        return theirs, Estimate(change, [], Interval(np.maximum(change - margin, least), change + margin, uncertainty))
+        return Estimate(change, [], Interval(np.maximum(change - margin, least), change + margin, uncertainty))
 
     def _joint(self, own: Uncertainty, theirs: Uncertainty, slope: Values) -> Uncertainty:
         """Of our estimate plus `slope` times theirs. The two are independent, except where they share clusters."""

@@ -21,7 +21,7 @@ from streammetrics.views.grouping import as_times
 from streammetrics.views.levels import with_whole_forecasts
 from streammetrics.views.notes import Notes
 from streammetrics.views.periods import Period
-from streammetrics.views.plan import COUNTS, GROUP_COUNT, Plan, Role, can_give
+from streammetrics.views.plan import COUNTS, GROUP_COUNT, Bound, Column, Plan, Role, can_give
 from streammetrics.views.reference import Reference, with_reference_opened
 from streammetrics.views.selection import Selection
 
@@ -55,7 +55,8 @@ class Scores:
             notes.on_estimate(each.name, estimate)
             columns += _series(plan, each, Role.VALUE, estimate)
             if reference:
-                theirs, change = reference.compare(each.calculation, estimate)
+                theirs = reference.estimator.estimate(each.calculation)
+                change = reference.change(each.calculation, estimate, theirs)
                 notes.on_comparison(each.name, reference, theirs, change)
                 columns += _series(plan, each, Role.REFERENCE, Estimate(reference.matched(theirs.values), [], None))
                 columns += _series(plan, each, Role.CHANGE, change)
@@ -68,6 +69,24 @@ class Scores:
     def is_approximate(self, metric: Metric) -> bool:
         estimators = [self.estimator, *([self.reference.estimator] if self.reference else [])]
         return any(estimator.is_approximate(metric.calculation) for estimator in estimators)
+
+    def possible_range(self, column: Column) -> tuple[Values, Values]:
+        """The least and the most that a metric's column could hold, had every sketch stayed exact."""
+        assert column.metric
+        calculation, reference = column.metric.calculation, self.reference
+        estimates = self.estimator.extremes(calculation)
+        if reference and column.role != Role.VALUE:
+            theirs = reference.estimator.extremes(calculation)
+            if column.role == Role.REFERENCE:
+                estimates = [Estimate(reference.matched(each.values), [], None) for each in theirs]
+            else:
+                estimates = [reference.change(calculation, own, other) for own in estimates for other in theirs]
+        candidates = [_values(each, column.bound) for each in estimates]
+        least, most = np.min(candidates, axis=0), np.max(candidates, axis=0)
+        if reference and column.role == Role.CHANGE:  # from a reference that may be zero, any change is possible
+            may_be_zero = reference.applies(np.sign(theirs[0].values) != np.sign(theirs[-1].values))
+            least[may_be_zero], most[may_be_zero] = -np.inf, np.inf
+        return least, most
 
     def with_view(self, **changes: Any) -> Scores:
         """The same state and range of time, seen another way."""
@@ -127,11 +146,15 @@ def _typed(key: pl.Series, time: str | None) -> pl.Series:
 
 
 def _series(plan: Plan, metric: Metric, role: Role, estimate: Estimate) -> Iterator[pl.Series]:
-    column, unknown = plan.column(metric, role), np.full(len(estimate.values), np.nan)
+    column = plan.column(metric, role)
     assert column
-    values: tuple[Values, ...] = (
-        estimate.values,
-        *(estimate.interval[:2] if estimate.interval else (unknown, unknown)),
-    )
-    for own, numbers in zip(plan.with_bounds(column), values, strict=False):
-        yield pl.Series(own.name, numbers, nan_to_null=True)
+    for own in plan.with_bounds(column):
+        yield pl.Series(own.name, _values(estimate, own.bound), nan_to_null=True)
+
+
+def _values(estimate: Estimate, bound: Bound | None) -> Values:
+    if bound is None:
+        return estimate.values
+    if estimate.interval is None:
+        return np.full(len(estimate.values), np.nan)
+    return estimate.interval.low if bound == Bound.LOW else estimate.interval.high

@@ -1,6 +1,7 @@
 import datetime as dt
 from zoneinfo import ZoneInfo
 
+import numpy as np
 import polars as pl
 import pytest
 from hypothesis import given, settings
@@ -188,3 +189,41 @@ def test_last_says_which_time_it_covers_and_counts_the_rows_that_it_cannot_place
         "The view's range of time leaves out 1 row dated in the future.",
     ]
     assert "The view is the time from 2024-01-02 00:00 up to 2024-01-03 00:00." in result.check("mae<2")[0].message
+
+
+def sketched(median, **options):
+    """Too many distinct errors to keep, all in the bin from 1 to 1 + 1/128 or the like."""
+    errors = median + np.linspace(-1e-4, 1e-4, 70_001)
+    return sm.Accumulator(metrics="median_ae", **options).update(y_true=np.zeros(len(errors)), y_pred=errors)
+
+
+def test_an_estimate_passes_only_if_the_true_value_must():
+    result = sketched(1.007).finalize()
+    assert result["median_ae"] < 1.005
+    near, clear = result.check("median_ae<1.005", "median_ae<1.01")
+    assert (near.passed, clear.passed) == (False, True)
+    assert near.message.endswith("too near the limit to tell: the true value may be from 0.998912 to 1.00895.")
+    assert not any(result.check("median_ae!=1.007", f"median_ae=={result['median_ae']}"))
+    assert not sketched(1.001).finalize().check("median_ae>1.002")
+
+
+def test_a_change_between_estimates_allows_for_both():
+    result = sketched(1.0075).finalize(reference=sketched(1.0003))  # a rise of 0.72%
+    assert result["median_ae_change"] == 0
+    checks = ["median_ae_change<0.7%", "median_ae_change<1.1%", "median_ae_ref>1.001", "median_ae_ref>0.99"]
+    assert [outcome.passed for outcome in result.check(checks)] == [False, True, False, True]
+
+
+def test_a_tie_between_estimates_proves_no_rank():
+    errors = np.linspace(1, 1.001, 70_000)
+    rows = {"k": np.arange(70_000) % 2, "y_true": errors * 0, "a": errors, "b": errors + 0.002}
+    result = sm.evaluate(rows, y_pred=["a", "b"], average="k", metrics="rank@median_ae")
+    assert result.to_polars()["rank@median_ae"].to_list() == [1.5, 1.5]  # truly 1 and 2
+    assert [outcome.passed for outcome in result.check("rank@median_ae<1.6", "rank@median_ae<=2")] == [False, True]
+
+
+def test_an_estimated_score_is_in_doubt_by_its_distance_from_one():
+    truths = np.random.default_rng(0).random(70_000)
+    result = sm.evaluate(y_true=truths, y_pred=np.full(70_000, np.median(truths)), metrics="d2_absolute_error")
+    checks = ["d2_absolute_error>-0.001", "d2_absolute_error>-0.006"]
+    assert [outcome.passed for outcome in result.check(checks)] == [False, True]
