@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
 from streammetrics.errors import counted
 from streammetrics.explain.finding import Finding, share
@@ -15,6 +14,7 @@ from streammetrics.metrics.names import metric
 from streammetrics.metrics.plan import intervals_on_offer
 from streammetrics.options.models import central_levels
 from streammetrics.statistics.forecast_terms import crossed_rows
+from streammetrics.views.grouping import Grouping
 from streammetrics.views.scores import Scores
 
 # The odds of a miss, as a multiple of the stated odds. For an 80% interval, these are coverages of 75% and 86%.
@@ -40,7 +40,7 @@ def about_forecasts(scores: Scores, profiles: list[Profile]) -> Iterator[Finding
     spec = scores.state.spec
     if not (spec.is_probabilistic and profiles):
         return
-    table = scores.selection.included.rekeyed(pl.DataFrame())
+    table = scores.selection.rollups.by(Grouping(()))
     for profile in profiles:
         totals = Totals(table, [profile.number], profile.weighted)
         yield from _crossed(totals, profile)

@@ -12,26 +12,25 @@ from streammetrics.explain.finding import Finding, keys_at, period_name, rough
 from streammetrics.explain.profile import FEW_ROWS, Profile
 from streammetrics.explain.segments import (
     LISTED,
+    SUMMED,
     TIMES_THE_REST,
     against_the_rest,
     can_be_judged,
     first_few,
     key_sets,
-    keys_of,
     luckiest,
     relative_variance,
     segments_of,
 )
-from streammetrics.keys.values import sort_order
+from streammetrics.kernels.compiling import Ints
+from streammetrics.keys.values import frame_of
 from streammetrics.metrics.calculation import Values
 from streammetrics.metrics.finishing import Totals
-from streammetrics.statistics import terms
 from streammetrics.statistics.table import Table, group
 from streammetrics.views.grouping import Grouping
 from streammetrics.views.scores import Scores
 from streammetrics.views.wording import label
 
-_SUMMED = (terms.weighted_rows, terms.weight, terms.absolute_error, terms.squared_error, terms.absolute_truth)
 _FEWEST_ROWS = 10  # on each side of a rise
 
 
@@ -79,10 +78,9 @@ def about_time(scores: Scores, profiles: list[Profile]) -> Iterator[Finding]:
 
 def in_time_order(scores: Scores, grouping: Grouping) -> Table:
     """The rows in view that have a time, by segment and then by bucket, with only the sums that are needed here."""
-    rows = scores.selection.included.only([term.name for term in _SUMMED])
-    table = rows.rekeyed(grouping.keys_of(rows, scores.state.spec))
-    order = sort_order(table.keys).to_numpy()
-    return table.take(order[table.keys.to_series(-1).is_not_null().to_numpy()[order]])
+    table = scores.selection.rollups.by(grouping, only=[term.name for term in SUMMED])
+    times = table.keys.to_series(-1)
+    return table.take(np.flatnonzero(times.is_not_null().to_numpy())) if times.has_nulls() else table
 
 
 @np.errstate(all="ignore")
@@ -90,13 +88,11 @@ def rises(table: Table, profile: Profile) -> list[Rise]:
     """The segments of a table in time order whose error rose at some bucket and stayed up, steepest first."""
     if table.height < 3:
         return []
-    keys, times = keys_of(table, tuple(table.keys.columns[:-1])), table.keys.to_series(-1)
+    keys, times = frame_of(table.keys.get_columns()[:-1], table.height), table.keys.to_series(-1)
     segments = group([keys])[0]
     buckets = _by_bucket(table, profile, shared=bool(segments.any()))
-    sums = pl.DataFrame(buckets._asdict()).with_columns(segment=segments)
-    each = pl.exclude("segment")
-    before = _Sums(*sums.select(each.cum_sum().shift(1).over("segment")).to_numpy().T)
-    after = _Sums(*sums.select(each.cum_sum(reverse=True).over("segment")).to_numpy().T)
+    edges = segments.searchsorted(np.arange(segments[-1] + 2))
+    before, after = _before_and_after(buckets, edges)
 
     # It must be up in the truth's unit, in percent, and beside the other segments.
     steepness = after.mae / before.mae
@@ -104,7 +100,7 @@ def rises(table: Table, profile: Profile) -> list[Rise]:
         steepness = np.fmin(steepness, (after.error / base_after) / (before.error / base_before))
     standard_errors = np.log(steepness) / np.sqrt(before.variance(profile) + after.variance(profile))
     # One bad spell is no lasting rise, so the later half of the buckets since then must be up too.
-    places, ends = np.arange(table.height), segments.searchsorted(segments, side="right")
+    places, ends = np.arange(table.height), edges[segments + 1]
     halfway = (places + ends) // 2
     lasts = (halfway > places) & (after.mae[halfway] >= TIMES_THE_REST * before.mae)
     judged = np.minimum(before.rows, after.rows) >= _FEWEST_ROWS
@@ -119,10 +115,23 @@ def rises(table: Table, profile: Profile) -> list[Rise]:
     ]
 
 
+def _before_and_after(buckets: _Sums, edges: Ints) -> tuple[_Sums, _Sums]:
+    """For each bucket, the sums over its segment's earlier buckets, and over itself and the later ones."""
+    sums, lengths = np.array(buckets), np.diff(edges)
+    before, after = np.full(sums.shape, np.nan), np.empty(sums.shape)
+    for length in np.unique(lengths):  # segments of one length are summed together, as the rows of a block
+        places = edges[:-1][lengths == length, None] + np.arange(length)
+        for own, earlier, later in zip(sums, before, after, strict=True):
+            block = own[places]
+            earlier[places[:, 1:]] = block[:, :-1].cumsum(axis=1)
+            later[places] = block[:, ::-1].cumsum(axis=1)[:, ::-1]
+    return _Sums(*before), _Sums(*after)
+
+
 def _by_bucket(table: Table, profile: Profile, shared: bool) -> _Sums:
     """Buckets are `shared` if there are several segments."""
     totals = Totals(table, [profile.number], profile.weighted)
-    rows, weight, error, squared, truth = (totals[term] for term in _SUMMED)
+    rows, weight, error, squared, truth = (totals[term] for term in SUMMED)
     usual = weight
     if shared:
         buckets = group([table.keys[:, -1:]])[0]

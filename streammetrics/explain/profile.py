@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from streammetrics.explain.finding import Finding, as_strict_json
 from streammetrics.explain.histograms import Histograms
@@ -19,6 +18,7 @@ from streammetrics.statistics.layout import WORST_ROWS
 from streammetrics.statistics.table import ALL_ROWS, Table
 from streammetrics.statistics.worst import WorstRow
 from streammetrics.text import printable
+from streammetrics.views.grouping import Grouping
 from streammetrics.views.scores import Scores
 
 FEW_ROWS = 30  # fewer are too few to judge
@@ -80,7 +80,7 @@ def profiles(scores: Scores, pooled: bool = False) -> list[Profile]:
     state, rows, models = scores.state, scores.selection.included, scores.plan.models
     if not rows.height:
         return []
-    table = rows.rekeyed(pl.DataFrame())
+    table = scores.selection.rollups.by(Grouping(()))
     totals, values = scores.estimator.totals_of(table), measure(scores, table, DEFAULTS + ALSO_IN_DEFAULT_STATE)
     zeros = totals[terms.zero_truths] if totals.holds([terms.zero_truths]) else np.zeros(len(models))
     whole = state.tables.get(ALL_ROWS) if rows.height == state.table.height else None

@@ -10,15 +10,17 @@ import polars as pl
 from streammetrics.errors import counted
 from streammetrics.explain.finding import Finding, keys_at, rough, share
 from streammetrics.explain.profile import FEW_ROWS, Profile
-from streammetrics.keys.values import frame_of, sort_order
+from streammetrics.keys.values import sort_order
 from streammetrics.metrics.calculation import Flags, Values
 from streammetrics.metrics.finishing import Totals
 from streammetrics.statistics import terms
 from streammetrics.statistics.table import Table
+from streammetrics.views.grouping import Grouping
 from streammetrics.views.scores import Scores
 from streammetrics.views.wording import label
 
 MEASURES = {"mae": terms.weight, "wape": terms.absolute_truth}  # what each divides absolute error by
+SUMMED = (terms.weighted_rows, terms.weight, terms.absolute_error, terms.squared_error, terms.absolute_truth)
 TIMES_THE_REST = 1.5
 _FEWEST_ROWS = 5  # of a group that stands out; fewer are single outliers
 _MOST_FOR_FEW_ROWS = 3  # a relative variance; past it, a bad group would hide behind the tail that it makes itself
@@ -66,13 +68,12 @@ class Segments:
 
 
 def groupings(scores: Scores) -> list[Table]:
-    """The rows in view under each `by` key alone, then under all of them. None if the state lacks the sums."""
-    rows, names = scores.selection.included, scores.plan.grouping.by or scores.state.spec.by
+    """The rows in view under each `by` key alone, then under all of them. Empty if the state lacks the sums."""
+    rollups, names = scores.selection.rollups, scores.plan.grouping.by or scores.state.spec.by
     if not can_be_judged(scores):
         return []
-    return [
-        rows if list(chosen) == rows.keys.columns else rows.rekeyed(keys_of(rows, chosen)) for chosen in key_sets(names)
-    ]
+    sums = [term.name for term in SUMMED]
+    return [rollups.by(Grouping(by), only=sums) for by in key_sets(names)]
 
 
 def key_sets(names: tuple[str, ...]) -> list[tuple[str, ...]]:
@@ -81,14 +82,10 @@ def key_sets(names: tuple[str, ...]) -> list[tuple[str, ...]]:
     return [*alone, names] if len(names) > 1 else alone
 
 
-def keys_of(table: Table, names: tuple[str, ...]) -> pl.DataFrame:
-    return frame_of([table.keys.get_column(name) for name in names], table.height)
-
-
 def can_be_judged(scores: Scores) -> bool:
     """Whether there are groups to compare, and the state holds the sums for it."""
-    rows, needs = scores.selection.included, [terms.absolute_error, terms.squared_error, *MEASURES.values()]
-    return rows.height > 1 and not scores.estimator.totals_of(rows).unknown(needs).any()
+    rows = scores.selection.included
+    return rows.height > 1 and not scores.estimator.totals_of(rows).unknown(SUMMED).any()
 
 
 def relative_variance(rows: Values, weight: Values, error: Values, squared: Values, profile: Profile) -> Values:

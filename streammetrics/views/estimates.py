@@ -21,7 +21,7 @@ from streammetrics.views.averages import Averages
 from streammetrics.views.grouping import OUTPUTS
 from streammetrics.views.periods import Period
 from streammetrics.views.plan import Plan
-from streammetrics.views.selection import select
+from streammetrics.views.selection import Rollups, select
 
 _RESULT = "__result__"
 
@@ -29,13 +29,15 @@ _RESULT = "__result__"
 class Estimator:
     """It pools the rows of each result, or averages over its groups. The rows may be totals."""
 
-    def __init__(self, state: State, plan: Plan, period: Period, window: Span | None = None) -> None:
+    def __init__(
+        self, state: State, plan: Plan, period: Period, window: Span | None = None, known: Rollups | None = None
+    ) -> None:
         self.plan, self.given = plan, state
         if plan.grouping.summed:
             state, period = _totalled(state, plan, period, window)
         if OUTPUTS in plan.grouping.averaged:
             state = _with_outputs_as_key(state, plan)
-        self.state, self.selection = state, select(state, period, plan.grouping, window)
+        self.state, self.selection = state, select(state, period, plan.grouping, window, known)
         self.totals = self.totals_of(self.selection.table)
         self._averages = self._averaged() if plan.grouping.averaged else None
         self._clusters = self._clustered(plan.cluster) if plan.cluster and not self._averages else None
@@ -93,10 +95,8 @@ class Estimator:
     def _within_results(self, names: list[str]) -> Table:
         """The rows of each of the view's groups, by these keys. A row lies in every window that reaches it."""
         selection, grouping, spec = self.selection, self.plan.grouping, self.state.spec
-        rows, (firsts, counts) = (
-            selection.reached,
-            selection.groups_of_reached(grouping.keys_of(selection.reached, spec)),
-        )
+        rows = selection.reached
+        firsts, counts = selection.groups_of_reached(grouping.keys_of(rows, spec))
         sources = np.arange(rows.height).repeat(counts)
         keys = [grouping.key_of(rows, name, spec).gather(sources) for name in dict.fromkeys(names)]
         targets, distinct = group([pl.DataFrame([pl.Series(_RESULT, ranges(firsts, counts)), *keys])])

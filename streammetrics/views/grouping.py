@@ -12,16 +12,14 @@ from streammetrics.options.spans import DAY, Span
 from streammetrics.statistics.table import Table
 
 _PERIODS = {"1m": "minute", "1h": "hour", "1d": "day", "1w": "week", "1mo": "month", "1q": "quarter", "1y": "year"}
-
-
 OUTPUTS = "y_pred"  # as a key of `average`
 
 
 @dataclass(frozen=True)
 class Grouping:
     by: tuple[str, ...]
-    time: str | None
-    every: Span | None
+    time: str | None = None
+    every: Span | None = None
     # Keys that the rows of a result are split by, but that are not shown.
     averaged: tuple[str, ...] = ()
     summed: tuple[str, ...] = ()

@@ -23,7 +23,7 @@ from streammetrics.views.notes import Notes
 from streammetrics.views.periods import Period
 from streammetrics.views.plan import COUNTS, GROUP_COUNT, Bound, Column, Plan, Role, can_give
 from streammetrics.views.reference import Reference, with_reference_opened
-from streammetrics.views.selection import Selection
+from streammetrics.views.selection import Rollups, Selection
 
 
 @dataclass(frozen=True)
@@ -37,12 +37,12 @@ class Scores:
     notes: list[str]
 
     @classmethod
-    def of(cls, state: State, view: View) -> Scores:
+    def of(cls, state: State, view: View, known: Rollups | None = None) -> Scores:
         if state.spec.keys or view.sort:
             refuse_lost_pools()
         state, view = with_whole_forecasts(state), with_reference_opened(view)
         plan, period = Plan.of(state, view), Period.of(state, view)
-        estimator = Estimator(state, plan, period, view.window)
+        estimator = Estimator(state, plan, period, view.window, known)
         reference = None if view.reference is None else Reference(estimator, view, period)
         totals, labels = estimator.totals, _labels(estimator)
         notes = Notes(estimator, pl.DataFrame(labels), overlapping=view.window is not None)
@@ -91,7 +91,7 @@ class Scores:
     def with_view(self, **changes: Any) -> Scores:
         """The same state and range of time, seen another way."""
         changes.setdefault("sort", None)  # its column may be gone
-        return Scores.of(self.state, replace(self.view, **changes))
+        return Scores.of(self.state, replace(self.view, **changes), self.selection.rollups)
 
     def overall(self, **changes: Any) -> Scores:
         """One row for each model."""
@@ -106,21 +106,13 @@ class Scores:
         """The same rows, neither totalled nor averaged."""
         if not (self.view.average or self.view.sum_to):
             return self
-        spec = self.state.spec
+        spec, view = self.state.spec, self.view
         metrics = tuple(
             own.name for own in self.plan.metrics if not own.calculation.contest and can_give(self.state, own)
         )
         state = replace(self.state, spec=replace(spec, ci=None))
-        return Scores.of(
-            state,
-            View(
-                y_pred=self.view.y_pred,
-                since=self.view.since,
-                until=self.view.until,
-                last=self.view.last,
-                metrics=metrics or ("bias",),
-            ),
-        )
+        same_rows = View(y_pred=view.y_pred, since=view.since, until=view.until, last=view.last)
+        return Scores.of(state, replace(same_rows, metrics=metrics or ("bias",)), self.selection.rollups)
 
 
 def _labels(estimator: Estimator) -> list[pl.Series]:

@@ -1,5 +1,6 @@
 """The groups of a view: a range of time, fewer keys, coarser buckets, rolling windows."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,13 +16,46 @@ from streammetrics.views.grouping import Grouping, as_times
 from streammetrics.views.periods import Period
 
 
+class Rollups:
+    """The rows of a state that lie in a range of time, under any keys. Views of those rows share each roll-up."""
+
+    def __init__(self, state: State, period: Period) -> None:
+        self._whole, self._spec = state.table, state.spec
+        self.rows = period.rows_of(state.table, state.spec.time)
+        self._made: dict[tuple[tuple[str, ...], Span | None], Table] = {}
+
+    def are_of(self, state: State) -> bool:
+        return self._whole is state.table
+
+    def by(self, grouping: Grouping, only: Collection[str] = ()) -> Table:
+        """A row for each group, in order, with all the statistics or `only` these."""
+        key = grouping.names, grouping.every
+        if only:
+            return self._made[key].only(only) if key in self._made else self._in_order(self.rows.only(only), grouping)
+        if key not in self._made:
+            self._made[key] = self._in_order(self.rows, grouping)
+        return self._made[key]
+
+    def _in_order(self, rows: Table, grouping: Grouping) -> Table:
+        if (grouping.names, grouping.every) != (self._spec.keys, self._spec.every):
+            rows = rows.rekeyed(grouping.keys_of(rows, self._spec))
+        if rows.height > 1 and not (order := sort_order(rows.keys)).is_sorted():
+            rows = rows.take(order.to_numpy())
+        return rows
+
+
 @dataclass(frozen=True)
 class Selection:
     table: Table  # a row for each of the view's groups, in order
-    included: Table  # the rows of the state's table that lie in the view's range of time
-    reached: Table  # those, and the earlier ones that its windows reach back to
+    rollups: Rollups
+    reached: Table  # the included rows, and the earlier ones that the view's windows reach back to
     # With windows: the keys of every bucket that is reached, and the range of the view's groups that hold it.
     _windows: tuple[pl.DataFrame, Ints, Ints] | None = None
+
+    @property
+    def included(self) -> Table:
+        """The rows of the state's table that lie in the view's range of time."""
+        return self.rollups.rows
 
     def groups_of_reached(self, keys: pl.DataFrame) -> tuple[Ints, Ints]:
         """Given the view's key for each reached row: the first of the view's groups that hold it, and how many do."""
@@ -34,16 +68,13 @@ class Selection:
         return firsts[places], (ends - firsts)[places]
 
 
-def select(state: State, period: Period, grouping: Grouping, window: Span | None = None) -> Selection:
-    spec = state.spec
-    included = period.rows_of(state.table, spec.time)
-    rows = reached = Period(until=period.until).rows_of(state.table, spec.time) if window else included
-    if (grouping.names, grouping.every) != (spec.keys, spec.every):
-        rows = rows.rekeyed(grouping.keys_of(rows, spec))
-    if rows.height > 1 and not (order := sort_order(rows.keys)).is_sorted():
-        rows = rows.take(order.to_numpy())
+def select(state: State, period: Period, grouping: Grouping, window: Span | None, known: Rollups | None) -> Selection:
+    """The `known` roll-ups are those of another view with the same range of time."""
+    included = known if known and known.are_of(state) else Rollups(state, period)
+    reached = Rollups(state, Period(until=period.until)) if window else included
+    rows = reached.by(grouping)
     if not (window and grouping.time and grouping.every and rows.height):
-        return Selection(rows, included, reached)
+        return Selection(rows, included, reached.rows)
 
     starts, shown = _window_starts(rows.keys, grouping, window), np.arange(rows.height)
     if period.since is not None:
@@ -51,7 +82,7 @@ def select(state: State, period: Period, grouping: Grouping, window: Span | None
         shown = np.flatnonzero((times >= bucket_starts(period.since, grouping.every)).fill_null(False).to_numpy())
     buckets = np.arange(rows.height)
     holders = shown.searchsorted(buckets), starts[shown].searchsorted(buckets, side="right")
-    return Selection(rows.windows(starts).take(shown), included, reached, (rows.keys, *holders))
+    return Selection(rows.windows(starts).take(shown), included, reached.rows, (rows.keys, *holders))
 
 
 def _window_starts(keys: pl.DataFrame, grouping: Grouping, window: Span) -> Ints:

@@ -12,7 +12,7 @@ from streammetrics.errors import counted
 from streammetrics.explain.profile import FEW_ROWS, Profile
 from streammetrics.explain.segments import can_be_judged, segments_of
 from streammetrics.kernels.compiling import Ints
-from streammetrics.metrics.calculation import Flags
+from streammetrics.metrics.calculation import Flags, Values
 from streammetrics.metrics.definition import Metric
 from streammetrics.metrics.names import DIFF, metric
 from streammetrics.options.spans import Span
@@ -167,7 +167,7 @@ def every_result(document: Document, lineup: Lineup, budget: float) -> Listing:
     rows = Document(numbered).frame["__row__"].to_numpy().astype(np.int64)
     lead, worst_kept = lineup.lead, len(rows) > MOST_RESULTS and not (scores.view.sort or scores.view.limit)
     if worst_kept:
-        rows = np.argsort(-badness(lead, values_of(scores, lead)), kind="stable")
+        rows = _worst(badness(lead, values_of(scores, lead)), MOST_RESULTS)
     metrics = [lead, *(each for each in scores.plan.metrics if each.name != lead.name)]
     title = f"Every metric, for each {series_of_words(scores.plan.grouping.words)}"
     bounded = metrics if has_chosen_metrics(scores) else _lead_and_difference(metrics)
@@ -179,6 +179,13 @@ def every_result(document: Document, lineup: Lineup, budget: float) -> Listing:
             "CSV, JSON and Parquet output can hold them all."
         )
     return listing
+
+
+def _worst(losses: Values, most: int) -> Ints:
+    """The places of the largest, in order. Undefined ones come last."""
+    threshold = -np.partition(-losses, most - 1)[most - 1]
+    candidates = np.arange(len(losses)) if np.isnan(threshold) else np.flatnonzero(losses >= threshold)
+    return candidates[np.argsort(-losses[candidates], kind="stable")[:most]]
 
 
 def _telling_metrics(scores: Scores, lineup: Lineup) -> list[Metric]:

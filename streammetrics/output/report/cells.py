@@ -30,7 +30,7 @@ class Figures:
 
     def __init__(self, scores: Scores, metric: Metric, intervals: bool = True, reference: bool = True) -> None:
         self.metric, self._plan, self._counts = metric, scores.plan, scores.frame["n"].to_numpy()
-        self._approximate, self._intervals = scores.is_approximate(metric), intervals
+        self._approximate, self._intervals = scores.is_approximate(metric), intervals and scores.plan.level is not None
         self._reference = scores.plan.column(metric, Role.REFERENCE) if reference else None
         self._change = scores.plan.column(metric, Role.CHANGE)
         self._column = scores.plan.columns[metric.name]
@@ -39,13 +39,13 @@ class Figures:
         }
 
     def spell(self, value: float, column: Column | None = None, digits: int = _DIGITS) -> str:
-        return (
-            UNDEFINED
-            if math.isnan(value)
-            else column_value(column or self._column, float(value), self._approximate, digits)
-        )
+        if math.isnan(value):
+            return UNDEFINED
+        return column_value(column or self._column, float(value), self._approximate, digits)
 
     def cell(self, row: int) -> Cell:
+        if not (self._intervals or self._reference):
+            return Cell(self.spell(self._numbers[self._column.name][row]))
         value, *bounds = self._spelled(self._column, row)
         details = [Detail(" to ".join(bounds))] if bounds else []
         return Cell(value, (*details, *self.against_reference(row)))

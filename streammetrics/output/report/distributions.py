@@ -69,10 +69,12 @@ def _density(profile: Profile, histograms: Histograms, step: float) -> Figure:
     if logarithmic:
         kept = (truths > 0) & (predictions > 0)
         truths, predictions, weights = np.log(truths[kept]), np.log(predictions[kept]), weights[kept]
-    ends = np.concatenate([quantiles(values, weights, [0.002, 0.998]) for values in (truths, predictions)])
+    of_truths = quantiles(truths, weights, [0.002, 0.998])
+    lowest, low, high, highest = quantiles(predictions, weights, [0.002, 0.05, 0.95, 0.998])
     # A few wild predictions must not shrink the rest to a dot.
-    inner = np.concatenate([ends[:2], quantiles(predictions, weights, [0.05, 0.95])])
-    ends = ends.clip(inner.min() - np.ptp(inner) / 4, inner.max() + np.ptp(inner) / 4)
+    inner = np.append(of_truths, [low, high])
+    reach = np.ptp(inner) / 4
+    ends = np.append(of_truths, [lowest, highest]).clip(inner.min() - reach, inner.max() + reach)
     margin = (np.ptp(ends) or profile.truth_spread) / _CELLS
     edges = np.linspace(ends.min() - margin, ends.max() + margin, _CELLS + 1)
     grid = np.histogram2d(truths, predictions, [edges, edges], weights=weights)[0]

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from html import escape
 from typing import NamedTuple
 
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
 from streammetrics.output.report.cells import Cell
 from streammetrics.text import printable, shortened, width_of
@@ -45,9 +46,10 @@ class Listing:
                 cells.insert(self.labels, f"<td>{row.picture or ''}")
             opening = f'<tr class="{row.style}">' if row.style else "<tr>"
             html = f"{opening}{''.join(cells)}</tr>\n"
-            if self.size + len(html.encode()) > budget:
+            size = self.size + len(html.encode())
+            if size > budget:
                 break
-            self.size += len(html.encode())
+            self.size = size
             self.rows.append(Markup(html))
         return self
 
@@ -72,11 +74,12 @@ class Listing:
         return math.ceil(max((width for i, width in self._widths.items() if i >= self.labels), default=0))
 
     def _cell(self, column: int, cell: Cell) -> str:
-        text, is_label = cell.text, column < self.labels
-        if is_label:
-            text = shortened(printable(text), LONGEST_TEXT)
-        width = _DIGIT * (min(width_of(text), _LONGEST_UNBROKEN) if is_label else len(text))
-        html = (f'<td class="{cell.tone}">' if cell.tone else "<td>") + str(escape(text))
+        if column < self.labels:
+            text = shortened(printable(cell.text), LONGEST_TEXT)
+            width = _DIGIT * min(width_of(text), _LONGEST_UNBROKEN)
+        else:
+            text, width = cell.text, _DIGIT * len(cell.text)
+        html = (f'<td class="{cell.tone}">' if cell.tone else "<td>") + escape(text)
         for detail in cell.details:
             opening = f'<small class="{detail.tone}">' if detail.tone else "<small>"
             html += f"{opening}{escape(printable(detail.text))}</small>"

@@ -37,6 +37,8 @@ class Timeline:
         rows = rows[~np.isnan(self.times[rows])]
         times, ends = self.times[rows], self.ends[rows]
         gaps = np.flatnonzero(ends[:-1] < times[1:])
+        if not len(gaps):
+            return [times, *(own[rows] for own in columns)]
         return [np.insert(times, gaps + 1, ends[gaps]), *(np.insert(own[rows], gaps + 1, np.nan) for own in columns)]
 
 

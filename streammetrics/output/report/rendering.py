@@ -1,6 +1,7 @@
 """From the parts of the page to its HTML."""
 
 import base64
+import functools
 import hashlib
 import re
 from importlib import resources
@@ -16,6 +17,13 @@ _RIGHT_TO_LEFT = re.compile(r"[\u0590-\u08ff]+( +[\u0590-\u08ff]+)*")
 
 
 def render(parts: dict[str, Any]) -> str:
+    script = resources.files(__package__).joinpath("report.js").read_text("utf-8")
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    return _template().render(parts, script=Markup(script), script_hash=digest)
+
+
+@functools.cache
+def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
@@ -25,9 +33,7 @@ def render(parts: dict[str, Any]) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"sentence": _sentence, "css_string": _css_string}
-    script = resources.files(__package__).joinpath("report.js").read_text("utf-8")
-    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    return environment.get_template("report.html.jinja").render(parts, script=Markup(script), script_hash=digest)
+    return environment.get_template("report.html.jinja")
 
 
 def _sentence(text: str) -> Markup:

@@ -10,6 +10,7 @@ import polars as pl
 import pytest
 
 import streammetrics as sm
+from streammetrics.statistics.table import Table
 
 HISTOGRAM_CHARTS = ["Residual distribution", "Predicted against actual"]
 TRENDS = [f"{name} over time" for name in ("mae", "rmse", "r2", "bias")]
@@ -394,3 +395,17 @@ def test_slicing_the_prediction_gives_calibration_by_decile(frame):
     )
     assert len(points) == 10
     assert (1 - down / height < across / width).all()  # predictions that run high lie below the diagonal
+
+
+def test_the_report_rolls_the_state_up_once_for_each_grouping(sales, monkeypatch):
+    result = sm.evaluate(sales(), by="store", time="ts", explain=True)
+    rekeyed, groupings = Table.rekeyed, []
+
+    def recording(table, keys):
+        groupings.append((tuple(keys.columns), keys.n_unique() if keys.width else 1))
+        return rekeyed(table, keys)
+
+    monkeypatch.setattr(Table, "rekeyed", recording)
+    result.to_html()
+    assert groupings
+    assert len(set(groupings)) == len(groupings)
