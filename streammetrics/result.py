@@ -17,6 +17,7 @@ from streammetrics.output.document import Document
 from streammetrics.text import wrap
 from streammetrics.views.checks import Check
 from streammetrics.views.gates import Outcomes, run_checks
+from streammetrics.views.plan import Column
 from streammetrics.views.scores import Scores
 
 if TYPE_CHECKING:
@@ -32,8 +33,7 @@ class Result:
     def __getitem__(self, name: str) -> Any:
         """The value in a result of one row. An undefined metric is NaN."""
         frame, columns = self._document.frame, self._scores.plan.columns
-        column = columns.get(name) or columns.get(spelled(str(name)))
-        if column is None:
+        if (column := self._column(name)) is None:
             raise OptionError(
                 f"The result has no {name!r}.{suggestion(str(name), columns)} It has {', '.join(columns)}."
             )
@@ -45,7 +45,11 @@ class Result:
     __iter__ = None  # a result is not a sequence: use to_dicts()
 
     def __contains__(self, name: str) -> bool:
-        return name in self._scores.plan.columns
+        return self._column(name) is not None
+
+    def _column(self, name: str) -> Column | None:
+        columns = self._scores.plan.columns
+        return columns.get(name) or columns.get(spelled(str(name)))
 
     def __len__(self) -> int:
         return self._document.frame.height

@@ -170,3 +170,9 @@ def test_no_by_pools_over_keys_and_info_describes_a_state(cli):
     said = " ".join(cli("info", "a.state").stdout.split())
     for fact in ("by k", "sources a.csv", "filters y_pred<5", "parts 1 file", "from 2024-01-01", "can give mae, bias"):
         assert fact in said
+
+
+def test_a_configured_source_may_be_the_folder_above(cli):
+    Path("_jobs").mkdir()
+    Path("_jobs/job.toml").write_text('sources = [".."]\nformat = "json"\n')
+    assert rows(cli("evaluate", "--config", "_jobs/job.toml"))[0]["mae"] == 2

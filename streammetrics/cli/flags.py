@@ -67,6 +67,8 @@ class Command(click.Command):
         for name, value in settings.items():
             if name not in known:
                 raise OptionError(f"{path}: '{self.name}' has no option {name!r}.{suggestion(name, known)}")
+            if name == "reference" and _is_range_of_time(value):
+                continue
             if name == "sources" or self.options[name].path:
                 paths = [_beside(path, each) for each in forms.texts(value, name)]
                 settings[name] = paths if name == "sources" or self.options[name].repeated else _only(paths, name)
@@ -84,9 +86,13 @@ def _flag(name: str, option: Option) -> click.Option:
     return click.Option(names, help=help, metavar=option.metavar, multiple=option.repeated, type=kind)
 
 
+def _is_range_of_time(reference: Any) -> bool:
+    return reference == "previous" or isinstance(forms.reference(reference, "reference"), tuple)
+
+
 def _beside(config: str, path: str) -> str:
-    """Standard input, a URL and a reference in time are not paths."""
-    if path in ("-", "previous") or re.match(r"[\w+]{2,}://", path) or not isinstance(forms.reference(path, ""), str):
+    """Standard input and a URL are not paths."""
+    if path == "-" or re.match(r"[\w+]{2,}://", path):
         return path
     return os.path.join(os.path.dirname(config), os.path.expanduser(path))
 

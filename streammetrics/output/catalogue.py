@@ -3,7 +3,7 @@
 from streammetrics.metrics.catalogue import CATALOGUE, DEFAULTS
 from streammetrics.metrics.definition import Definition
 from streammetrics.metrics.differences import can_be_paired
-from streammetrics.metrics.names import DIFF, definitions_named, difference_metric, metric
+from streammetrics.metrics.names import DIFF, definitions_named, difference_metric, metric, without_diff
 from streammetrics.text import wrap
 
 
@@ -25,9 +25,9 @@ def facts(definition: Definition) -> dict[str, str]:
 
 
 def _definitions(name: str) -> list[Definition]:
-    stem = name.partition("@")[0]
-    found = definitions_named(stem.removesuffix(DIFF))
-    return [difference_metric(metric(each.example)).definition for each in found] if stem.endswith(DIFF) else found
+    own = without_diff(name)
+    found = definitions_named(own)
+    return found if own == name else [difference_metric(metric(each.example)).definition for each in found]
 
 
 def describe(name: str) -> str:

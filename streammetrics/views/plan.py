@@ -89,10 +89,13 @@ class Plan:
         outputs = [model.name for model in models]
         if OUTPUTS in grouping.averaged:
             truths = listing(list(dict.fromkeys(model.truth for model in models)), 3)
-            models = [
-                Model(0, truths, Forecast("average"), spec.models[0].rival and Forecast(listing(spec.baseline, 3)))
-            ]
+            rival = Forecast(listing(spec.baseline, 3)) if spec.baseline else None
+            models = [Model(0, truths, Forecast("average"), rival)]
         return cls(grouping, models, outputs, metrics, level, view.cluster, weight, view.skip_undefined, columns)
+
+    @property
+    def has_one_truth(self) -> bool:
+        return len({model.truth for model in self.models}) == 1
 
     def column(self, of: Metric, role: Role = Role.VALUE, bound: Bound | None = None) -> Column | None:
         return self._by_meaning.get((of.name, role, bound))
@@ -138,11 +141,9 @@ def showing_given_keys(view: View, accumulated: Mapping[str, Any]) -> View:
     by = Spec.checked(accumulated).get("by")
     if not by or view.overall or view.by is not None:
         return view
-    return (
-        replace(view, by=tuple(name for name in by if name != view.cluster))
-        if {*by} & {*view.average, *view.sum_to}
-        else view
-    )
+    if set(by).isdisjoint([*view.average, *view.sum_to]):
+        return view
+    return replace(view, by=tuple(name for name in by if name != view.cluster))
 
 
 @functools.lru_cache(maxsize=64)
@@ -154,9 +155,8 @@ def check_key_names(spec: Spec) -> None:
 
 def _metrics(state: State, view: View) -> list[Metric]:
     spec = state.spec
-    metrics = list(
-        {each.name: each for each in (metric(name, spec) for name in view.metrics or metrics_shown(spec))}.values()
-    )
+    named = [metric(name, spec) for name in view.metrics or metrics_shown(spec)]
+    metrics = list({each.name: each for each in named}.values())  # synonyms count once
     are_defaults = not (view.metrics or spec.metrics)
     if view.sum_to:  # the totals are scored afresh
         from streammetrics.views.totals import can_be_totalled, check_totals
@@ -232,15 +232,22 @@ def _columns_of(own: Metric, intervals: bool, reference: bool) -> Iterator[Colum
             yield replace(column, name=own.name + column.ending)
 
 
+def keys_not_in_reference(view: View, grouping: Grouping) -> list[str]:
+    """Of those that the view's rows would be matched by."""
+    if not isinstance(view.reference, State):
+        return []
+    needed = (*grouping.by, *grouping.averaged, *grouping.summed, view.cluster)
+    return [name for name in needed if name and name not in (OUTPUTS, *view.reference.spec.keys)]
+
+
 def _check_reference(spec: Spec, view: View, grouping: Grouping) -> None:
     reference = view.reference
+    if absent := keys_not_in_reference(view, grouping):
+        raise OptionError(
+            f"The `reference` was not accumulated by {absent[0]!r}, so its rows cannot be matched. "
+            "Pool over that key, as `overall` does, or evaluate the reference again."
+        )
     if isinstance(reference, State):
-        for name in (*grouping.by, *grouping.averaged, *grouping.summed, view.cluster):
-            if name not in (None, OUTPUTS, *reference.spec.keys):
-                raise OptionError(
-                    f"The `reference` was not accumulated by {name!r}, so its rows cannot be matched. "
-                    "Pool over that key, as `overall` does, or evaluate the reference again."
-                )
         if bool(spec.weight) != bool(reference.spec.weight):
             raise OptionError("Only one of the state and its `reference` has a `weight`, so they cannot be compared.")
         several = len(spec.models) > 1 or len(reference.spec.models) > 1

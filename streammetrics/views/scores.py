@@ -17,11 +17,11 @@ from streammetrics.resources.forks import refuse_lost_pools
 from streammetrics.state.state import State
 from streammetrics.statistics import terms
 from streammetrics.views.estimates import Estimator
-from streammetrics.views.grouping import as_times
+from streammetrics.views.grouping import Grouping, as_times
 from streammetrics.views.levels import with_whole_forecasts
 from streammetrics.views.notes import Notes
 from streammetrics.views.periods import Period
-from streammetrics.views.plan import COUNTS, GROUP_COUNT, Bound, Column, Plan, Role, can_give
+from streammetrics.views.plan import COUNTS, GROUP_COUNT, Bound, Column, Plan, Role, can_give, keys_not_in_reference
 from streammetrics.views.reference import Reference, with_reference_opened
 from streammetrics.views.selection import Rollups, Selection
 
@@ -89,16 +89,22 @@ class Scores:
         return least, most
 
     def with_view(self, **changes: Any) -> Scores:
-        """The same state and range of time, seen another way."""
+        """The same state and range of time, seen another way. A reference that lacks the new keys is left out."""
         changes.setdefault("sort", None)  # its column may be gone
-        return Scores.of(self.state, replace(self.view, **changes), self.selection.rollups)
+        view = replace(self.view, **changes)
+        if keys_not_in_reference(view, Grouping.of(self.state.spec, view)):
+            view = replace(view, reference=None)
+        return Scores.of(self.state, view, self.selection.rollups)
+
+    def inner_keys(self, without: str | None = None) -> list[tuple[str, ...]]:
+        """Those that bound an average's groups, and those that bound totals. The keys that are shown do so too."""
+        both = ((*own, *self.plan.grouping.names) if own else () for own in (self.view.average, self.view.sum_to))
+        return [tuple(name for name in dict.fromkeys(keys) if name != without) for keys in both]
 
     def overall(self, **changes: Any) -> Scores:
-        """One row for each model."""
-        view, grouping = self.view, self.plan.grouping
-        # Totals and an average's groups stay what they were, so the keys that bounded them go on doing so.
-        average, sum_to = ((*own, *grouping.names) if own else () for own in (view.average, view.sum_to))
-        every = view.every if self.state.spec.time in (*average, *sum_to) else None
+        """One row for each model. Totals and an average's groups stay what they were."""
+        average, sum_to = self.inner_keys()
+        every = self.view.every if self.state.spec.time in (*average, *sum_to) else None
         whole = {"overall": True, "by": None, "every": every, "window": None, "limit": None}
         return self.with_view(**{**whole, "average": average, "sum_to": sum_to, **changes})
 

@@ -12,6 +12,7 @@ from oracles import BACKTESTS, FORECASTS
 from prometheus_client.parser import text_string_to_metric_families
 
 import streammetrics as sm
+from streammetrics.output.catalogue import describe
 
 HOSTILE = ["=1+1", "@SUM(A1)", "-5", "-x", "\x1b[31mred\x9b", "[bold]b[/bold]", "a|b", "<b>", 'quote"\\\nline', None]
 
@@ -143,3 +144,12 @@ def test_flat_names_do_not_depend_on_how_many_rows_there_are():
     rows = {"store": ["north"], "y_true": [1], "v1": [3], "v2": [2]}
     assert sm.evaluate(rows, y_pred="v1", by="store").to_dict()["north/mae"] == 2
     assert sm.evaluate(rows, y_pred=["v1", "v2"], sort="mae", limit=1).to_dict()["v2/mae"] == 1
+
+
+def test_a_result_contains_every_name_that_it_can_look_up():
+    result = sm.evaluate(y_true=[1], y_pred=[3])
+    assert [name in result for name in ("mae", "MAE", "mean_absolute_error", "wape")] == [True, True, True, False]
+
+
+def test_a_difference_is_described_in_any_letter_case():
+    assert describe("MAE_DIFF").startswith("mae_diff\n")

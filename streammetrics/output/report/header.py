@@ -17,26 +17,21 @@ def facts(scores: Scores, overall: Scores) -> dict[str, str]:
     filters = [where or "none" for where in provenance.filters] if any(provenance.filters) else []
     view, shown = scores.view, scores.plan.grouping.by
     groups = f" ({counted(overall.frame[GROUP_COUNT].to_numpy().max(), 'group')})" if view.average else ""
+    size = f"{rows.max():,}" if rows.min() == rows.max() else f"{rows.min():,} to {rows.max():,}, by model"
     found = {
         "Models" if len(models) > 1 else "Model": listing(models) if len(models) <= 3 else f"{len(models):,}",
         "Baseline": listing(spec.baseline, 3),
-        f"{unit_of(overall).capitalize()}s": f"{rows.max():,}"
-        if rows.min() == rows.max()
-        else f"{rows.min():,} to {rows.max():,}, by model",
+        f"{unit_of(overall).capitalize()}s": size,
         "Source": listing(provenance.sources, 3),
         "Filter": listing(filters) + (", in different parts" if len(filters) > 1 else ""),
         "Weight": spec.weight or "",
         "By": listing([key for key in spec.by if key in shown or key not in (*view.average, *view.sum_to)]),
-        "Totals within": listing(_once(overall.view.sum_to)),
-        "Averaged over": listing(_once(overall.view.average)) + groups,
+        "Totals within": listing(overall.view.sum_to),
+        "Averaged over": listing(overall.view.average) + groups,
         **dict(_of_time(overall)),
         "Reference": _reference(overall),
     }
     return {name: text for name, text in found.items() if text}
-
-
-def _once(keys: tuple[str, ...]) -> list[str]:
-    return list(dict.fromkeys(keys))
 
 
 def _of_time(overall: Scores) -> Iterator[tuple[str, str]]:

@@ -23,7 +23,7 @@ def plot(scores: Scores, metric_name: str | None = None) -> alt.LayerChart:
     """Over time if the result has buckets, else by group, else by model. Of too many groups, the worst are drawn."""
     if metric_name is not None and not isinstance(metric_name, str):
         raise OptionError("`metric` is the name of one metric, such as 'mae'.")
-    name = metric(metric_name).name if metric_name else Lineup.of(scores).lead.name
+    name = metric(metric_name, scores.state.spec).name if metric_name else Lineup.of(scores).lead.name
     scores = scores.with_view(metrics=(name,), reference=None)
     lineup, grouping = Lineup.of(scores), scores.plan.grouping
     columns = scores.plan.with_bounds(scores.plan.columns[name])

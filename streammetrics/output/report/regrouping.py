@@ -9,7 +9,6 @@ import polars as pl
 from streammetrics.keys.buckets import before_end, bucket_starts
 from streammetrics.metrics.calculation import Values
 from streammetrics.options.spans import Span
-from streammetrics.state.state import State
 from streammetrics.views.grouping import as_times
 from streammetrics.views.periods import Period
 from streammetrics.views.scores import Scores
@@ -47,11 +46,9 @@ def regrouped(scores: Scores, by: tuple[str, ...], every: Span | None = None, **
     view, time = scores.view, scores.state.spec.time
     if view.cluster in by or (every and view.cluster == time):  # each result would be one cluster
         changes |= {"cluster": None, "ci": None}
-    if isinstance(view.reference, State) and not set(by) <= set(view.reference.spec.keys):
-        changes["reference"] = None
     changes.setdefault("window", None)
     # Totals and an average's groups stay what they were, so the keys that bounded them go on doing so.
-    average, sum_to = _inner_keys(scores, without=time if every else None)
+    average, sum_to = scores.inner_keys(without=time if every else None)
     if not every and time in (*average, *sum_to):
         every = scores.plan.grouping.grain
     return scores.with_view(
@@ -71,16 +68,9 @@ def unit_of(scores: Scores) -> str:
     return "forecast" if scores.state.spec.quantile_column else "row"
 
 
-def _inner_keys(scores: Scores, without: str | None = None) -> list[tuple[str, ...]]:
-    """Those that bound an average's groups, and those that bound totals."""
-    shown = scores.plan.grouping.names
-    both = ((*own, *shown) if own else () for own in (scores.view.average, scores.view.sum_to))
-    return [tuple(name for name in dict.fromkeys(keys) if name != without) for keys in both]
-
-
 def _can_be_split_by(scores: Scores, key: str) -> bool:
     """Only a key that bounds them already leaves totals and an average's groups whole."""
-    return all(key in keys for keys in _inner_keys(scores) if keys)
+    return all(key in keys for keys in scores.inner_keys() if keys)
 
 
 def has_intervals(own: Scores, asked: Scores) -> bool:
@@ -105,7 +95,7 @@ def finest_bucket(scores: Scores) -> Span | None:
     """The size of the view's buckets, or else the state's. None unless there are several."""
     time, every = scores.state.spec.time, scores.plan.grouping.grain
     # With time as its only key, an average or a total would have none left.
-    if not (time and every and _can_be_split_by(scores, time)) or (time,) in _inner_keys(scores):
+    if not (time and every and _can_be_split_by(scores, time)) or (time,) in scores.inner_keys():
         return None
     return every if bucket_starts(buckets_in(scores), every).n_unique() > 1 else None
 

@@ -409,3 +409,10 @@ def test_the_report_rolls_the_state_up_once_for_each_grouping(sales, monkeypatch
     result.to_html()
     assert groupings
     assert len(set(groupings)) == len(groupings)
+
+
+def test_an_average_over_time_may_have_a_reference_with_no_time():
+    rows = {"k": list("aabb"), "ts": ["2024-01-01", "2024-01-02"] * 2, "y_true": [0] * 4, "y_pred": [1, 3, 1, 3]}
+    page = sm.evaluate(rows, time="ts", average="k", reference=sm.Accumulator(by="k").update(rows)).to_html()
+    assert "ref. 2" in page
+    assert "+50.00%" in page

@@ -62,3 +62,8 @@ def test_an_empty_result_gives_an_empty_chart(options):
 def test_a_metric_that_the_state_lacks_is_refused(sales):
     with pytest.raises(sm.OptionError, match="does not hold what median_ae needs"):
         drawn(sm.evaluate(sales()), "median_ae")
+
+
+def test_a_loss_of_ones_own_can_be_drawn():
+    result = sm.evaluate({"y_true": [1, 5], "y_pred": [2, 2]}, loss={"under": "GREATEST(y_true - y_pred, 0)"})
+    assert drawn(result, "under")[1]["value"].to_list() == [1.5]
