@@ -39,7 +39,8 @@ def evaluate(options: dict[str, Any]) -> int:
 
     if not save:
         read.setdefault("part", UNSAVED)
-    with dask_client(reading.executor) if reading.executor else contextlib.nullcontext() as read["executor"]:
+    with dask_client(reading.executor) if reading.executor else contextlib.nullcontext() as executor:
+        read["executor"] = executor
         accumulator.update(source, **read)
     if save:
         accumulator.save(save, storage_options=reading.storage_options)

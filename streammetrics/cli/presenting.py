@@ -111,9 +111,12 @@ class Presenter:
                 from streammetrics.output.report import as_html
 
                 return as_html(document)
-        writers: dict[str, Any] = {"json": data.as_json, "csv": data.as_csv, "parquet": data.as_parquet}
-        content: str | bytes = writers[self.format](document)
-        return content
+            case "json":
+                return data.as_json(document)
+            case "csv":
+                return data.as_csv(document)
+            case _:
+                return data.as_parquet(document)
 
 
 def _format_of(output: str | None) -> str:
@@ -144,7 +147,8 @@ def check_destinations(
             folder = os.path.dirname(location)
             if os.path.isdir(location):
                 raise OptionError(f"{path} is a folder. Name a file to write.")
-            if not os.access(path if os.path.exists(path) and not os.path.isfile(path) else folder, os.W_OK):
+            is_device_or_pipe = os.path.exists(path) and not os.path.isfile(path)
+            if not os.access(path if is_device_or_pipe else folder, os.W_OK):
                 raise OptionError(
                     f"{path} cannot be written: "
                     f"{folder} {'is read-only' if os.path.isdir(folder) else 'does not exist'}."

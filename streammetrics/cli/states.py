@@ -45,7 +45,8 @@ def show(options: dict[str, Any]) -> int:
         note = f"Merged {len(files):,} states into one. To compare a state with another instead, use `reference`."
         state = replace(state, provenance=state.provenance + Provenance(notes=(note,)))
     succeeded = _oldest_success(files)
-    return presenter.present(state, succeeded, files[0].name if len(files) == 1 and succeeded is not None else None)
+    is_one_store = len(files) == 1 and succeeded is not None
+    return presenter.present(state, succeeded, files[0].name if is_one_store else None)
 
 
 def info(options: dict[str, Any]) -> int:
@@ -57,9 +58,8 @@ def info(options: dict[str, Any]) -> int:
 def _listed(options: dict[str, Any]) -> tuple[list[File], remote.Options]:
     """Any extension will do for a state, and one that is named twice is a duplicate. Removes its own options."""
     reading = Reading.of({"storage_options": options.pop("storage_options", None), "input_format": "arrow"})
-    return [
-        file for path in options.pop("sources") for file in list_files([path], reading, [])
-    ], reading.storage_options
+    files = [file for path in options.pop("sources") for file in list_files([path], reading, [])]
+    return files, reading.storage_options
 
 
 def _merged(files: list[File], merging: Merging, credentials: remote.Options) -> Accumulator:

@@ -8,7 +8,7 @@ import numpy as np
 from streammetrics.errors import counted
 from streammetrics.explain.finding import Finding, share
 from streammetrics.explain.profile import FEW_ROWS, Profile
-from streammetrics.explain.segments import first_few, luckiest
+from streammetrics.explain.segments import luckiest
 from streammetrics.metrics.finishing import Totals, finish
 from streammetrics.metrics.names import metric
 from streammetrics.metrics.plan import intervals_on_offer
@@ -16,6 +16,7 @@ from streammetrics.options.models import central_levels
 from streammetrics.statistics.forecast_terms import crossed_rows
 from streammetrics.views.grouping import Grouping
 from streammetrics.views.scores import Scores
+from streammetrics.views.wording import NAMED, first_few
 
 # The odds of a miss, as a multiple of the stated odds. For an 80% interval, these are coverages of 75% and 86%.
 _NARROW, _WIDE = 4 / 3, 2 / 3
@@ -100,7 +101,7 @@ def _name(coverage: _Coverage) -> str:
 
 
 def _held(coverages: list[_Coverage]) -> str:
-    return first_few([f"the {_name(each)} holds {each.observed:.1%}" for each in coverages], len(coverages))
+    return first_few([f"the {_name(each)} holds {each.observed:.1%}" for each in coverages[:NAMED]], len(coverages))
 
 
 def _listed(coverages: list[_Coverage]) -> list[dict[str, float]]:

@@ -16,7 +16,6 @@ from streammetrics.explain.segments import (
     TIMES_THE_REST,
     against_the_rest,
     can_be_judged,
-    first_few,
     key_sets,
     luckiest,
     relative_variance,
@@ -29,7 +28,7 @@ from streammetrics.metrics.finishing import Totals
 from streammetrics.statistics.table import Table, group
 from streammetrics.views.grouping import Grouping
 from streammetrics.views.scores import Scores
-from streammetrics.views.wording import label
+from streammetrics.views.wording import NAMED, first_few, label
 
 _FEWEST_ROWS = 10  # on each side of a rise
 
@@ -153,7 +152,7 @@ def _rose(found: list[Rise], periods: Grouping, profile: Profile) -> Finding:
         phrases.append(
             f"{where}, mae is {rough(rise.after)} since {since}, against {rough(rise.before)} before{caution}"
         )
-    message = f"The error rose and stayed up: {first_few(phrases, len(found))}."
+    message = f"The error rose and stayed up: {first_few(phrases[:NAMED], len(found))}."
     title = "The error has risen"
     return profile.finding("error_rose", title, message, alarm=True, overall=False, count=len(found), rises=listed)
 
@@ -167,7 +166,7 @@ def _bad_periods(table: Table, periods: Grouping, profile: Profile) -> Iterator[
     if not (count := int(bad.sum())):
         return
     worst, word = buckets.worst("mae", bad, LISTED), periods.words[-1]
-    phrases = [f"{each['keys'][periods.time]} has {against_the_rest(each, 'mae')}" for each in worst]
+    phrases = [f"{each['keys'][periods.time]} has {against_the_rest(each, 'mae')}" for each in worst[:NAMED]]
     message = (
         f"{counted(count, word)} of {table.height:,} {'stands' if count == 1 else 'stand'} out: "
         f"{first_few(phrases, count)}."

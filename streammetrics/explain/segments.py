@@ -17,14 +17,14 @@ from streammetrics.statistics import terms
 from streammetrics.statistics.table import Table
 from streammetrics.views.grouping import Grouping
 from streammetrics.views.scores import Scores
-from streammetrics.views.wording import label
+from streammetrics.views.wording import NAMED, first_few, label
 
 MEASURES = {"mae": terms.weight, "wape": terms.absolute_truth}  # what each divides absolute error by
 SUMMED = (terms.weighted_rows, terms.weight, terms.absolute_error, terms.squared_error, terms.absolute_truth)
 TIMES_THE_REST = 1.5
 _FEWEST_ROWS = 5  # of a group that stands out; fewer are single outliers
 _MOST_FOR_FEW_ROWS = 3  # a relative variance; past it, a bad group would hide behind the tail that it makes itself
-NAMED, LISTED = 3, 10
+LISTED = 10  # in a finding's evidence
 
 
 @dataclass(frozen=True)
@@ -151,12 +151,12 @@ def _finding(segments: Segments, measure: str, profile: Profile) -> Finding:
     flagged = segments.stands_out[measure]
     worst, count = segments.worst(measure, flagged, LISTED), int(flagged.sum())
     word = "absolute" if measure == "mae" else "percentage"
-    named = first_few([f"{label(each['keys'])} has {against_the_rest(each, measure)}" for each in worst], count)
+    phrases = [f"{label(each['keys'])} has {against_the_rest(each, measure)}" for each in worst[:NAMED]]
     rows, error = segments.row_share[flagged].sum(), segments.error_share[flagged].sum()
     message = (
         f"By {word} error, {counted(count, 'segment')} of {len(flagged):,} {'stands' if count == 1 else 'stand'} out, "
         f"with {share(rows)} of {'the weight' if profile.weighted else 'rows'} and {share(error)} of the absolute "
-        f"error: {named}."
+        f"error: {first_few(phrases, count)}."
     )
     alarm = bool(segments.alarming[flagged].any())
     if not alarm:
@@ -166,8 +166,3 @@ def _finding(segments: Segments, measure: str, profile: Profile) -> Finding:
     evidence = {"count": count, "share_of_rows": rows, "share_of_error": error, "segments": worst}
     title = f"Segments with high {word} error"
     return profile.finding(f"{word}_segments", title, message, alarm=alarm, overall=False, **evidence)
-
-
-def first_few(phrases: list[str], count: int) -> str:
-    more = [f"and {count - NAMED:,} more"] if count > NAMED else []
-    return "; ".join(phrases[:NAMED] + more)

@@ -65,10 +65,8 @@ TRUTH_BLUR = Extract(layout.TRUTH_SKETCH, lambda sketch, weighted: sketch.blur()
 ZERO_TRUTH = any_row(t.zero_truths, "a truth is zero", "wape or mape_nonzero")
 LOG_DOMAIN = any_row(t.outside_log_domain, "a truth or prediction is -1 or less", "smape or wape")
 ALL_ZERO = no(t.absolute_truth, "every truth is zero", "mae")
-NO_SPREAD = (
-    Undefined((t.weighted_rows,), lambda rows: rows == 1, "there is only one row", "rmse or mae"),
-    no(TRUTH_SPREAD, "the truth is constant", "rmse or mae"),
-)
+ONE_ROW = Undefined((t.weighted_rows,), lambda rows: rows == 1, "there is only one row", "rmse or mae")
+NO_SPREAD = (ONE_ROW, no(TRUTH_SPREAD, "the truth is constant", "rmse or mae"))
 CONSTANT_PREDICTION = no(PREDICTION_SPREAD, "the prediction is constant", "r2")
 PERFECT_BASELINE = no(of_baseline(t.absolute_error), "the baseline has no error", "mae_diff")
 # A mean is known only to within rounding of the magnitudes that it came from.

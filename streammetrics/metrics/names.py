@@ -72,7 +72,8 @@ def metric(given: str, spec: Spec = _PLAIN) -> Metric:
     if (own := without_diff(given)) != given:
         return difference_metric(metric(own, spec))
     name = spelled(given)
-    definition = definitions_named(name)[-1 if name.endswith("%") else 0]
+    namesakes = definitions_named(name)  # within@x comes before within@x%
+    definition = namesakes[-1] if name.endswith("%") else namesakes[0]
     calculation, parameter = definition.calculation, definition.parameter
     if isinstance(calculation, Calculation):
         if "@" in name:

@@ -11,7 +11,6 @@ import polars as pl
 from streammetrics.keys.values import is_text
 from streammetrics.output.document import Document
 from streammetrics.text import UNPRINTABLE, printable
-from streammetrics.views.plan import Role
 from streammetrics.views.wording import key_value
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
@@ -41,7 +40,7 @@ def as_flat_numbers(document: Document) -> dict[str, float]:
     labels = [*(["y_pred"] if len(plan.models) > 1 else []), *plan.grouping.names]
     if len({model.name for model in plan.models}) < len(plan.models):
         labels.insert(0, "y_true")
-    numeric = [name for name, column in plan.columns.items() if column.role not in (Role.KEY, Role.MODEL)]
+    numeric = list(plan.numeric_columns)
     levels = [_path_parts([key_value(key) for key in plan.grouping.readable(frame[name])]) for name in labels]
     flat = {}
     for name, part in zip(numeric, _path_parts(numeric), strict=True):

@@ -8,8 +8,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
+import numpy as np
 import polars as pl
 
+from streammetrics.kernels.compiling import Ints
 from streammetrics.keys.values import sort_order
 from streammetrics.views.gates import Outcome
 from streammetrics.views.scores import Scores
@@ -30,14 +32,20 @@ class Document:
     respell: Callable[[str], str] = str  # how sentences name options
 
     @functools.cached_property
+    def rows(self) -> Ints:
+        """The places of the rows to show, in the scores' frame."""
+        frame, sort, limit = self.scores.frame, self.scores.view.sort, self.scores.view.limit
+        if not sort:
+            return np.arange(frame.height)[:limit]
+        descending = sort not in frame.columns
+        column = frame.get_column(sort.removeprefix("-") if descending else sort)
+        return sort_order(column.to_frame(), descending).to_numpy()[:limit].astype(np.int64)
+
+    @functools.cached_property
     def frame(self) -> pl.DataFrame:
         """The rows to show."""
-        frame, sort, limit = self.scores.frame, self.scores.view.sort, self.scores.view.limit
-        if sort:
-            descending = sort not in frame.columns
-            column = frame.get_column(sort.removeprefix("-") if descending else sort)
-            frame = frame[sort_order(column.to_frame(), descending)]
-        return frame if limit is None else frame.head(limit)
+        frame, view = self.scores.frame, self.scores.view
+        return frame[self.rows] if view.sort or view.limit else frame
 
     @functools.cached_property
     def notes(self) -> list[str]:

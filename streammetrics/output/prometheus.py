@@ -50,20 +50,18 @@ class _Gauges(Collector):
             for row in zip(*(document.frame[n] for n in (*keys, "y_true", "y_pred")), strict=True)
         ]
         families: dict[str, GaugeMetricFamily] = {}
-        for column in list(plan.columns.values())[len(keys) + 2 :]:
+        for column in plan.numeric_columns.values():
             parameter = []
             if metric := column.metric:
                 name = metric.definition.stem + column.ending
-                meaning = (
-                    ("A confidence bound of " if column.bound else "") + _ROLES[column.role] + metric.definition.formula
-                )
+                opening = "A confidence bound of " if column.bound else ""
+                meaning = opening + _ROLES[column.role] + metric.definition.formula
                 parameter = [metric.argument] if metric.definition.parameter else []
             else:
                 name, meaning = _COUNTS[column.name]
             if name not in families:
-                families[name] = GaugeMetricFamily(
-                    f"streammetrics_{name}", meaning, labels=names + ["parameter"] * len(parameter)
-                )
+                own_names = [*names, "parameter"] if parameter else names
+                families[name] = GaugeMetricFamily(f"streammetrics_{name}", meaning, labels=own_names)
             for row, value in zip(labels, document.frame[column.name], strict=True):
                 families[name].add_metric(row + parameter, math.nan if value is None else value)
         yield from families.values()

@@ -35,9 +35,9 @@ class Averages:
     @np.errstate(all="ignore")
     def estimate(self, calculation: Calculation, level: float | None) -> Estimate:
         values, own_gaps = self._of_each_group(calculation)
-        undefined = self._counted & np.any(
-            [np.zeros(len(values), np.bool_), *(gap.results for gap in own_gaps)], axis=0
-        )
+        undefined = np.zeros(len(values), np.bool_)
+        for gap in own_gaps:
+            undefined |= gap.results & self._counted
         used = self._counted & ~self._for_any_model(undefined) if self._skip else self._counted
         weights = np.where(used, self._weights, 0.0)
         total = self._total(weights)

@@ -79,9 +79,7 @@ class Check:
 
 
 def _column(text: str, name: str, state: State, view: View) -> Column:
-    numeric = {
-        name: own for name, own in Plan.of(state, view).columns.items() if own.role not in (Role.KEY, Role.MODEL)
-    }
+    numeric = Plan.of(state, view).numeric_columns
     if column := numeric.get(name) or numeric.get(name.lower()):
         return column
     if re.search("[<>=]", name) or re.fullmatch(r"[-+\d.]+%?", name):

@@ -125,9 +125,9 @@ def _totalled(state: State, plan: Plan, period: Period, window: Span | None) -> 
     by = tuple(dict.fromkeys(name for name in kept if name != spec.time))
     totalled = replace(spec, by=by, time=spec.time if spec.time in kept else None, every=grouping.grain, weight=None)
     scored = scored_totals(table, list(totalled.keys), spec, plan.metrics, plan.level)
-    since = (
-        bucket_starts(period.since, grouping.grain) if window and grouping.grain and period.since is not None else None
-    )
+    since = None
+    if window and grouping.grain and period.since is not None:
+        since = bucket_starts(period.since, grouping.grain)
     return State(totalled, {GROUPS: scored}, provenance=state.provenance), Period(since=since)
 
 

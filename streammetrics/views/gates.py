@@ -15,7 +15,7 @@ from streammetrics.views.grouping import Grouping
 from streammetrics.views.periods import Period
 from streammetrics.views.plan import COUNTS, Column, Role
 from streammetrics.views.scores import Scores
-from streammetrics.views.wording import label, series_of_words
+from streammetrics.views.wording import first_few, label, series_of_words
 
 _MOST_FAILURES = 1000  # that an outcome lists
 _NAMED = 5  # in its message
@@ -93,7 +93,7 @@ def _with_reference_judged(judged: _Judgement, column: Column, scores: Scores) -
     unseen = reference.unseen_groups.head(_MOST_FAILURES).to_dicts()
     if unseen:
         count = reference.unseen_groups.height
-        named = _first_few([label(keys) for keys in unseen[:_NAMED]], count)
+        named = first_few([label(keys) for keys in unseen[:_NAMED]], count)
         objections.append(f"{opening} view has no rows for {counted(count, 'group')} of the reference: {named}")
     if reference.shared_rows and not scores.plan.grouping.time:
         objections.append(
@@ -126,15 +126,10 @@ def _judge(check: Check, evidence: Evidence, grouping: Grouping) -> _Judgement:
         ]
         order = ", worst first" if len(named) > 1 else ""
         if named:
-            detail += f"{len(failing):,} of {len(values):,} failed{order}: {_first_few(named, len(failing))}"
+            detail += f"{len(failing):,} of {len(values):,} failed{order}: {first_few(named, len(failing))}"
         else:
             detail += f"all {len(values):,} passed"
     sentences = [detail]
     if (evidence.barred & ~misses).any():
         sentences.append("To allow for missing predictions, add or widen a check such as 'n_missing_pred<=1%'")
     return _Judgement(not failures, sentences, failures)
-
-
-def _first_few(named: list[str], count: int) -> str:
-    more = f"; and {count - len(named):,} more" if count > len(named) else ""
-    return "; ".join(named) + more

@@ -38,10 +38,12 @@ class Grouping:
             raise OptionError("`overall` gives one row over all keys and times, so it excludes `by` and `every`.")
         every = None if pooled else chosen or spec.every
         _check_times(spec, view, every)
-        shown = () if view.overall else by, spec.time if every else None, every
+        time = spec.time if every else None
         # The output's keys bound a total, and still do in a reference, which pools over time.
-        summed = tuple(dict.fromkeys([*view.sum_to, *filter(None, [shown[1]])])) if view.sum_to else ()
-        return cls(*shown, tuple(dict.fromkeys(view.average)), summed, chosen or spec.every)
+        summed = tuple(dict.fromkeys([*view.sum_to, *filter(None, [time])])) if view.sum_to else ()
+        return cls(
+            () if view.overall else by, time, every, tuple(dict.fromkeys(view.average)), summed, chosen or spec.every
+        )
 
     @property
     def names(self) -> tuple[str, ...]:

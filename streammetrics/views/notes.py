@@ -5,7 +5,7 @@ import polars as pl
 
 from streammetrics.errors import counted, listing
 from streammetrics.metrics.calculation import Flags, Values
-from streammetrics.metrics.catalogue import NO_SPREAD
+from streammetrics.metrics.catalogue import ONE_ROW
 from streammetrics.metrics.finishing import NO_ROWS, UNKNOWN, Gap, Totals
 from streammetrics.metrics.intervals import Estimate
 from streammetrics.options import Spec
@@ -17,10 +17,8 @@ from streammetrics.views.estimates import Estimator
 from streammetrics.views.periods import misdated_rows, rows_with_truth
 from streammetrics.views.reference import Reference
 from streammetrics.views.rivals import share_their_rows
-from streammetrics.views.wording import label
+from streammetrics.views.wording import NAMED, first_few, label
 
-_NAMED = 3
-_ONE_ROW = NO_SPREAD[0]
 # Options that change what a metric means, but may differ for a harmless reason, such as a column's new name.
 _MEANINGS = ("y_true", "weight", "baseline", "season")
 
@@ -74,16 +72,15 @@ class Notes:
             state = "unknown"
             cause += ", or lack a quantile that it needs" if self._estimator.given.spec.quantile_column else ""
         advice = f" Use {case.instead} instead." if case.instead else ""
-        how_many = "" if self._overlapping or case is _ONE_ROW or not by_model.any() else f" ({count})"
+        how_many = "" if self._overlapping or case is ONE_ROW or not by_model.any() else f" ({count})"
         return f"{subject} is {state}{_scope(gap.results)}, because {cause}{how_many}.{advice}{which}"
 
     def _which(self, results: Flags) -> str:
         if results.all() or not self._labels:
             return ""
         rows = np.flatnonzero(results)
-        named = [label({key.name: key[row] for key in self._labels}) for row in rows[:_NAMED].tolist()]
-        more = f"; and {len(rows) - _NAMED:,} more" if len(rows) > _NAMED else ""
-        return f" It concerns {'; '.join(named)}{more}."
+        named = [label({key.name: key[row] for key in self._labels}) for row in rows[:NAMED].tolist()]
+        return f" It concerns {first_few(named, len(rows))}."
 
     def _on_doubts(self, name: str, estimate: Estimate) -> None:
         for cause, results in estimate.interval.uncertainty.doubts.items() if estimate.interval else ():
@@ -133,7 +130,7 @@ class Notes:
                     )
         if spec.baseline and (rows := by_model(lacking_baseline(totals)).max()):
             notes.append(f"Comparisons with the baseline leave out {counted(rows, noun)} in which it has no value.")
-        if len({model.truth for model in models}) == 1 and not share_their_rows(included, models):
+        if self._plan.has_one_truth and not share_their_rows(included, models):
             counts = by_model(totals.n)
             sizes = listing([f"{model.name} {rows:,.0f}" for model, rows in zip(models, counts, strict=True)], 8)
             how = f"differ in n ({sizes})" if np.ptp(counts) else "lack predictions for different rows"

@@ -97,6 +97,10 @@ class Plan:
     def has_one_truth(self) -> bool:
         return len({model.truth for model in self.models}) == 1
 
+    @property
+    def numeric_columns(self) -> dict[str, Column]:
+        return {name: own for name, own in self.columns.items() if own.role not in (Role.KEY, Role.MODEL)}
+
     def column(self, of: Metric, role: Role = Role.VALUE, bound: Bound | None = None) -> Column | None:
         return self._by_meaning.get((of.name, role, bound))
 

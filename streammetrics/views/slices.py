@@ -23,13 +23,13 @@ from streammetrics.statistics.slices import KEYS, MOST_TEXTS, Kind, lowest_of
 from streammetrics.statistics.table import SLICES, Table
 from streammetrics.text import printable
 from streammetrics.views.scores import Scores
-from streammetrics.views.wording import duration, key_value, number, percent
+from streammetrics.views.wording import NAMED, duration, key_value, number, percent
 
 _RANGES = 10
 _LEEWAY = 0.015  # of a column's rows, by which a cut may move to reach a rounder number
 _FALSE_ALARMS = 0.02  # the share of runs on pure noise in which any slice is an alarm, at the most
-_NAMED = 3
 _DAY = 86_400e6  # microseconds
+_DESCRIPTION = {"column": pl.String, "slice": pl.String, "low": pl.Float64, "high": pl.Float64}
 
 
 class Slices(NamedTuple):
@@ -60,7 +60,9 @@ def slices_of(scores: Scores) -> Slices:
     totals = scores.estimator.totals_of(table.regrouped(sources, targets, pl.DataFrame(height=len(found))))
 
     models = scores.plan.models
-    described = pl.DataFrame([each[1:] for each in found], _DESCRIPTION, orient="row")
+    described = pl.DataFrame(
+        [(each.column, each.label, each.low, each.high) for each in found], _DESCRIPTION, orient="row"
+    )
     frame = described[np.arange(len(found)).repeat(len(models))]
     frame.insert_column(0, pl.Series("y_pred", [model.name for model in models] * len(found), pl.String))
     comparison = _Comparison(totals, frame["column"], scores)
@@ -84,9 +86,6 @@ def slices_of(scores: Scores) -> Slices:
         notes,
         pl.DataFrame({**means, **facts})[order],
     )
-
-
-_DESCRIPTION = {"column": pl.String, "slice": pl.String, "low": pl.Float64, "high": pl.Float64}
 
 
 def _usable(scores: Scores) -> tuple[Table, list[str]]:
@@ -121,7 +120,7 @@ def _without_predictions(frame: pl.DataFrame, counts: Values) -> list[str]:
     notes = []
     for (model,), own in blank.group_by("y_pred", maintain_order=True):
         places = [f"{label} ({counted(rows, 'row')})" for label, rows in own.select("slice", "n").iter_rows()]
-        notes.append(f"{printable(model)} has no predictions where {listing(places, _NAMED)}.")
+        notes.append(f"{printable(model)} has no predictions where {listing(places, NAMED)}.")
     return notes
 
 
@@ -214,16 +213,20 @@ class _Comparison:
 
         mae, weighted = metric("mae").calculation.ratio, scores.state.spec.weight is not None
         assert mae
-        sums = [terms.absolute_error, terms.weight, terms.weighted_rows]
-        products = list(mae.products().values()) if weighted else [terms.squared_error, *sums[::2]]
-        error, weight, rows, *squares = (totals[term] for term in (*sums, *products))
+        error, weight, rows = totals[terms.absolute_error], totals[terms.weight], totals[terms.weighted_rows]
+        # The sums of w²e², w²|e| and w².
+        if weighted:
+            squares, cross, squared_weights = (totals[term] for term in mae.products().values())
+        else:
+            squares, cross, squared_weights = totals[terms.squared_error], error, rows
         self.mae, self.rest_mae = error / weight, rest(error) / rest(weight)
         self.excess = weight * (self.mae - self.rest_mae) / (error + rest(error))
 
         # The rest's scatter keeps a lucky run of like errors from being an alarm, and a slice's own, one outlier.
-        own = _scatter(self.mae, *squares) * rows / (rows - 1)
-        others = _scatter(self.rest_mae, *map(rest, squares))
-        variance = np.maximum(own, others * squares[2] / rest(squares[2])) / weight**2 + others / rest(weight) ** 2
+        own = _scatter(self.mae, squares, cross, squared_weights) * rows / (rows - 1)
+        others = _scatter(self.rest_mae, rest(squares), rest(cross), rest(squared_weights))
+        like_the_rest = others * squared_weights / rest(squared_weights)
+        variance = np.maximum(own, like_the_rest) / weight**2 + others / rest(weight) ** 2
         tests = max(len(totals) * (2 if scores.state.spec.baseline else 1), 1)
         level = 1 - 2 * _FALSE_ALARMS / tests  # each test is one-sided
         margin = student_t(level, np.minimum(rows, rest(rows)) - 1) * np.sqrt(variance)
@@ -241,14 +244,14 @@ class _Comparison:
             return ["The slices are too few or too small to be told apart."]
         if not len(alarms):
             return [f"Of {looked_at}, none has more error than the rest, beyond chance."]
-        said = [f"Of {looked_at}, these stand out most, of {len(alarms):,} that do so beyond chance:"]
-        if not self.above_rest.any() and len(alarms) > _NAMED:
+        if not self.above_rest.any() and len(alarms) > NAMED:
             behind = counted(frame["slice"].gather(alarms).n_unique(), "slice")
             return [
                 f"Of {looked_at}, none has more error than the rest, beyond chance.",
                 f"The baseline does better in {behind}.",
             ]
-        for row in alarms[:_NAMED].tolist():
+        said = [f"Of {looked_at}, these stand out most, of {len(alarms):,} that do so beyond chance:"]
+        for row in alarms[:NAMED].tolist():
             facts = []
             if self.above_rest[row]:
                 facts.append(

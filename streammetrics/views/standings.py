@@ -25,7 +25,7 @@ class Standing(NamedTuple):
 def standings(scores: Scores) -> list[Standing]:
     """By the loss that a verdict would be on. Empty unless the models share a truth and their rows."""
     models = scores.plan.models
-    if len(models) < 2 or len({model.truth for model in models}) > 1:
+    if len(models) < 2 or not scores.plan.has_one_truth:
         return []
     if not share_their_rows(scores.selection.included, models):
         return []

@@ -87,8 +87,8 @@ def _judged(
     if not known:
         return NO_VERDICT, f"there is no verdict on {effects[0].loss.name}, because {effects[0].gap}."
     sure = not any(math.isnan(effect.low) for effect in known)
-    ends = [(effect.low, effect.high) if sure else (effect.difference,) * 2 for effect in known]
-    better, worse = any(high < 0 for _, high in ends), any(low > 0 for low, _ in ends)
+    better = any((effect.high if sure else effect.difference) < 0 for effect in known)
+    worse = any((effect.low if sure else effect.difference) > 0 for effect in known)
     word = {(True, True): MIXED, (True, False): BETTER, (False, True): WORSE, (False, False): UNCLEAR}[better, worse]
     opening = f"{word}." if sure else f"{'no difference' if word == UNCLEAR else word} on these rows."
     if sure and covered < with_truth:

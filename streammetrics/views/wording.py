@@ -5,11 +5,15 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from streammetrics.metrics.calculation import TOLERANCE
 from streammetrics.text import printable, shortened
 from streammetrics.views.plan import Column, Role
 
 UNDEFINED = "undefined"
-_DIGITS = 6
+APPROXIMATE = f"Values marked ~ are approximate, to within {TOLERANCE:.1%} before rounding."
+NAMED = 3  # of many things that a sentence is about
+TABLE_DIGITS = 4
+_DIGITS, _MOST_DIGITS = 6, 9
 _LONGEST_KEY = 60  # in a sentence
 
 
@@ -31,12 +35,27 @@ def percent(value: float | None) -> str:
 
 
 def column_value(column: Column, value: float | None, approximate: bool = False, digits: int = _DIGITS) -> str:
-    if value is None:
+    if value is None or math.isnan(value):
         return UNDEFINED
     mark = "~" if approximate else ""
     if column.percent:
         return f"{mark}{'+' if column.role == Role.CHANGE and value > 0 else ''}{percent(value)}"
     return mark + number(value, 3 if approximate else digits)
+
+
+def told_apart(column: Column, values: Sequence[float], approximate: bool) -> list[str]:
+    """A value and its bounds, with as few digits as keep them apart."""
+    for digits in range(TABLE_DIGITS, _MOST_DIGITS + 1):
+        texts = [column_value(column, value, approximate, digits) for value in values]
+        if len(set(texts)) == len(set(values)):
+            break
+    return texts
+
+
+def first_few(phrases: Sequence[str], count: int) -> str:
+    """These phrases, and how many of the `count` things they leave out."""
+    more = f"; and {count - len(phrases):,} more" if count > len(phrases) else ""
+    return "; ".join(phrases) + more
 
 
 def label(keys: dict[str, Any]) -> str:

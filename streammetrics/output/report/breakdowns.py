@@ -162,9 +162,7 @@ def points_for(counts: Ints, most: int) -> int:
 
 def every_result(document: Document, lineup: Lineup, budget: float) -> Listing:
     """The view's own rows and metrics, in the order that was asked for."""
-    scores = document.scores
-    numbered = replace(scores, frame=scores.frame.with_row_index("__row__"))
-    rows = Document(numbered).frame["__row__"].to_numpy().astype(np.int64)
+    scores, rows = document.scores, document.rows
     lead, worst_kept = lineup.lead, len(rows) > MOST_RESULTS and not (scores.view.sort or scores.view.limit)
     if worst_kept:
         rows = _worst(badness(lead, values_of(scores, lead)), MOST_RESULTS)

@@ -6,7 +6,7 @@ import numpy as np
 from streammetrics.metrics.definition import Metric
 from streammetrics.metrics.names import metric
 from streammetrics.metrics.plan import intervals_on_offer, levels_on_offer
-from streammetrics.output.report.cells import Cell, Figures
+from streammetrics.output.report.cells import Cell, MetricCells
 from streammetrics.output.report.drawing import COLOURS, GREY, Figure, Key, chart, draw, records, rule
 from streammetrics.output.report.lineup import Lineup, aim_of, values_of
 from streammetrics.output.report.listing import Listing, Row
@@ -68,7 +68,7 @@ def _of_quantiles(overall: Scores, lineup: Lineup, quantiles: list[Metric]) -> F
 def _of_intervals(overall: Scores, lineup: Lineup, intervals: list[Metric]) -> Listing:
     places, rows = lineup.order[: len(COLOURS)], []
     for each in intervals:
-        column = Figures(overall, each)
+        column = MetricCells(overall, each)
         rows.append(Row([Cell(each.argument), *map(column.cell, places)]))
     header = ["interval", *(lineup.names[place] for place in places)]
     caption = "The share of truths inside each central interval, ends included."

@@ -7,10 +7,9 @@ from streammetrics.explain.profile import FEW_ROWS
 from streammetrics.metrics.definition import HIGHER, LOWER, Metric
 from streammetrics.views.plan import Column, Role
 from streammetrics.views.scores import Scores
-from streammetrics.views.wording import UNDEFINED, column_value
+from streammetrics.views.wording import TABLE_DIGITS, column_value, told_apart
 
 GOOD, BAD, UNSURE = "good", "bad", "unsure"
-_DIGITS, _MOST_DIGITS = 4, 10
 _NOTABLE_CHANGE = 0.02  # where no interval says whether a change is chance
 
 
@@ -25,7 +24,7 @@ class Cell(NamedTuple):
     tone: str = ""
 
 
-class Figures:
+class MetricCells:
     """One metric in each of a view's results."""
 
     def __init__(self, scores: Scores, metric: Metric, intervals: bool = True, reference: bool = True) -> None:
@@ -38,23 +37,26 @@ class Figures:
             own.name: scores.frame[own.name].to_numpy() for own in scores.plan.columns.values() if own.metric == metric
         }
 
-    def spell(self, value: float, column: Column | None = None, digits: int = _DIGITS) -> str:
-        if math.isnan(value):
-            return UNDEFINED
-        return column_value(column or self._column, float(value), self._approximate, digits)
+    def spell(self, value: float, column: Column | None = None) -> str:
+        return column_value(column or self._column, float(value), self._approximate, TABLE_DIGITS)
 
     def cell(self, row: int) -> Cell:
-        if not (self._intervals or self._reference):
-            return Cell(self.spell(self._numbers[self._column.name][row]))
-        value, *bounds = self._spelled(self._column, row)
-        details = [Detail(" to ".join(bounds))] if bounds else []
-        return Cell(value, (*details, *self.against_reference(row)))
+        details = self.against_reference(row)
+        if not self._intervals:
+            return Cell(self.spell(self._numbers[self._column.name][row]), tuple(details))
+        value, *bounds = told_apart(self._column, self._with_bounds(self._column, row), self._approximate)
+        interval = [Detail(" to ".join(bounds))] if bounds else []
+        return Cell(value, (*interval, *details))
+
+    def of_reference(self, row: int) -> str:
+        assert self._reference
+        return self.spell(self._numbers[self._reference.name][row])
 
     def against_reference(self, row: int) -> list[Detail]:
         """The reference's figure, and the change from it."""
         if not (self._reference and self._change):
             return []
-        theirs = Detail(f"ref. {self._spelled(self._reference, row)[0]}")
+        theirs = Detail(f"ref. {self.of_reference(row)}")
         change = self._numbers[self._change.name][row]
         return [theirs] if math.isnan(change) else [theirs, Detail(self.spell(change, self._change), self.tone(row))]
 
@@ -73,17 +75,6 @@ class Figures:
             return ""
         return GOOD if (change < 0) == (better == LOWER) else BAD
 
-    def _spelled(self, column: Column, row: int) -> list[str]:
-        """A value and any bounds, with as few digits as keep the three apart."""
-        if not self._intervals:
-            return [self.spell(self._numbers[column.name][row], column)]
-        values = self._with_bounds(column, row)
-        for digits in range(_DIGITS, _MOST_DIGITS):
-            texts = [self.spell(value, column, digits) for value in values]
-            if len(set(texts)) == len(set(values)):
-                break
-        return texts
-
     def _with_bounds(self, column: Column, row: int) -> list[float]:
-        values = [self._numbers[own.name][row] for own in self._plan.with_bounds(column)]
+        values = [float(self._numbers[own.name][row]) for own in self._plan.with_bounds(column)]
         return values[:1] if any(map(math.isnan, values)) else values

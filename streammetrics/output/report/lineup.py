@@ -44,8 +44,7 @@ class Lineup:
     @classmethod
     def of(cls, scores: Scores) -> Lineup:
         overall, models = scores.overall(), scores.plan.models
-        one_truth = len({model.truth for model in models}) == 1
-        names = [model.name if one_truth else f"{model.name} for {model.truth}" for model in models]
+        names = [model.name if scores.plan.has_one_truth else f"{model.name} for {model.truth}" for model in models]
         if not (found := standings(scores)):
             return cls(overall, _headlines(overall, asked_loss(scores)), names, list(range(len(models))), False)
         order = [models.index(model) for tied in found[0].places for model in tied]

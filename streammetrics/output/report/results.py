@@ -10,16 +10,15 @@ from streammetrics.explain.finding import period_name
 from streammetrics.explain.profile import FEW_ROWS
 from streammetrics.kernels.compiling import Ints
 from streammetrics.metrics.definition import Metric
-from streammetrics.output.report.cells import UNSURE, Cell, Detail, Figures
+from streammetrics.output.report.cells import UNSURE, Cell, Detail, MetricCells
 from streammetrics.output.report.lineup import Lineup, baseline_values
 from streammetrics.output.report.listing import Listing, Row
 from streammetrics.views.plan import Role
 from streammetrics.views.scores import Scores
-from streammetrics.views.wording import key_value, label
+from streammetrics.views.wording import NAMED, first_few, key_value, label
 
 MOST_RESULTS = 5000
 _MARKS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
-_NAMED = 3
 
 
 def telling_counts(scores: Scores) -> list[str]:
@@ -41,9 +40,9 @@ class Results:
     def listing(self, title: str, noun: str, rows: Ints, budget: float, lean: bool = False) -> Listing:
         """These rows of the frame, while they fit. A `lean` table has intervals and references for its lead alone."""
         scores, lead = self.scores, self.metrics[0]
-        columns = [Figures(scores, each, each in self.bounded) for each in self.metrics]
+        columns = [MetricCells(scores, each, each in self.bounded) for each in self.metrics]
         if lean:
-            columns[1:] = [Figures(scores, each, intervals=False, reference=False) for each in self.metrics[1:]]
+            columns[1:] = [MetricCells(scores, each, intervals=False, reference=False) for each in self.metrics[1:]]
         labels = list(scores.plan.grouping.names)
         names_models = len(self.lineup.names) > 1 and bool((rows % len(self.lineup.names) != self.lineup.first).any())
         labels += ["model"] if names_models else []
@@ -115,5 +114,5 @@ class Results:
             return ""
         models = len(self.lineup.names)
         groups = np.unique(np.asarray(rows) // models)
-        more = f"; and {len(groups) - _NAMED:,} more" if len(groups) > _NAMED else ""
-        return f": {'; '.join(label(self.keys(group * models)) for group in groups[:_NAMED])}{more}"
+        named = [label(self.keys(group * models)) for group in groups[:NAMED]]
+        return f": {first_few(named, len(groups))}"

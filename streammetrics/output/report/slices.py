@@ -10,7 +10,7 @@ from streammetrics.errors import counted
 from streammetrics.explain.finding import rough
 from streammetrics.explain.profile import FEW_ROWS
 from streammetrics.explain.segments import TIMES_THE_REST
-from streammetrics.output.report.cells import BAD, UNSURE, Cell, Detail, Figures
+from streammetrics.output.report.cells import BAD, UNSURE, Cell, Detail, MetricCells
 from streammetrics.output.report.drawing import COLOURS, GREY, Figure, Key, axis, chart, draw, records, rule
 from streammetrics.output.report.lineup import Lineup
 from streammetrics.output.report.listing import Listing, Row, bar
@@ -91,9 +91,9 @@ def _worst(own: pl.DataFrame, lineup: Lineup) -> Card | None:
 def _calibration(every: pl.DataFrame, lineup: Lineup) -> Figure | None:
     """Of each model whose own predictions were sliced."""
     models = lineup.overall.plan.models
-    one_truth = len({model.truth for model in models}) == 1  # others have other units
+    places = lineup.order if lineup.overall.plan.has_one_truth else [lineup.first]  # other truths have other units
     legend, rows = [], []
-    for place, colour in zip(lineup.order if one_truth else lineup.order[:1], COLOURS, strict=False):
+    for place, colour in zip(places, COLOURS, strict=False):
         name = models[place].name
         own = every.filter(pl.col("prediction").is_finite(), y_pred=name, column=name).sort("prediction")
         if own.height > 1:
@@ -117,7 +117,7 @@ def _calibration(every: pl.DataFrame, lineup: Lineup) -> Figure | None:
 
 
 def _listing(frame: pl.DataFrame, every: pl.DataFrame, lineup: Lineup) -> Listing:
-    columns = [Figures(lineup.overall, each) for each in lineup.headlines]
+    columns = [MetricCells(lineup.overall, each) for each in lineup.headlines]
     values = [frame[each.name].to_numpy() for each in lineup.headlines]
     several = len(lineup.names) > 1
 

@@ -11,7 +11,7 @@ from streammetrics.explain.profile import FEW_ROWS
 from streammetrics.metrics.definition import HIGHER, LOWER, Metric
 from streammetrics.output.document import Document
 from streammetrics.output.report.breakdowns import Breakdown
-from streammetrics.output.report.cells import BAD, GOOD, UNSURE, Detail, Figures
+from streammetrics.output.report.cells import BAD, GOOD, UNSURE, Detail, MetricCells
 from streammetrics.output.report.lineup import Lineup, aim_of, badness, baseline_values, meaning, values_of
 from streammetrics.output.report.regrouping import unit_of
 from streammetrics.statistics import terms
@@ -61,12 +61,12 @@ def of_verdict(document: Document, lineup: Lineup, place: int) -> Banner:
 
 def _against_reference(lineup: Lineup) -> Iterator[Banner]:
     overall, place, lead = lineup.overall, lineup.first, lineup.lead
-    figures = Figures(overall, lead)
+    figures = MetricCells(overall, lead)
     against_reference = figures.against_reference(place)
     if len(against_reference) < 2 or lead.definition.better not in (LOWER, HIGHER):
         return
-    reference, change = against_reference
-    value, theirs = figures.spell(values_of(overall, lead)[place]), reference.text.removeprefix("ref. ")
+    _, change = against_reference
+    value, theirs = figures.spell(values_of(overall, lead)[place]), figures.of_reference(place)
     text = f"The {lead.name} of {lineup.names[place]} is {value}, and the reference's is {theirs}: {change.text}."
     if overall.plan.level and (interval := figures.interval_of_change(place)):
         text += f" The {100 * overall.plan.level:g}% interval of the change is {interval}."
@@ -93,14 +93,14 @@ def _cautions(lineup: Lineup) -> Iterator[Banner]:
 
 def _ranking(lineup: Lineup) -> Iterator[Banner]:
     overall, names = lineup.overall, lineup.names
-    if len(names) < 2 or len({model.truth for model in overall.plan.models}) > 1 or not overall.frame["n"].sum():
+    if len(names) < 2 or not overall.plan.has_one_truth or not overall.frame["n"].sum():
         return
     if not lineup.ranked:
         if not share_their_rows(overall.selection.included, overall.plan.models):
             yield Banner(UNSURE, "Not ranked", "The models were scored on different rows, so none can be called best.")
         return
     lead, (first, second) = lineup.lead, lineup.order[:2]
-    figures, values = Figures(overall, lead), values_of(overall, lead)
+    figures, values = MetricCells(overall, lead), values_of(overall, lead)
     best, next_best = figures.spell(values[first]), figures.spell(values[second])
     text = f"Of {len(names):,} models, {names[first]} has the best {lead.name}, {best}. Next is {names[second]}, with "
     text += f"{next_best}."
@@ -119,8 +119,8 @@ def headline_cards(lineup: Lineup, document: Document) -> list[Card]:
 
 
 def _card(lineup: Lineup, metric: Metric, document: Document) -> Card:
-    overall, figures = lineup.overall, Figures(lineup.overall, metric)
-    cell, level = Figures(overall, metric, reference=False).cell(0), overall.plan.level or 0
+    overall, figures = lineup.overall, MetricCells(lineup.overall, metric)
+    cell, level = MetricCells(overall, metric, reference=False).cell(0), overall.plan.level or 0
     details = [Detail(f"{100 * level:g}% interval {interval.text}") for interval in cell.details]
     details += figures.against_reference(0)
     value, tone = values_of(overall, metric)[0], ""
@@ -147,7 +147,7 @@ def worst_card(breakdown: Breakdown, link: str) -> Card | None:
     if len(breakdown.rows) < 2 or not breakdown.is_ranked:
         return None
     lineup, worst = breakdown.lineup, int(breakdown.worst_first[0])
-    lead, figures = lineup.lead, Figures(breakdown.scores, lineup.lead)
+    lead, figures = lineup.lead, MetricCells(breakdown.scores, lineup.lead)
     overall = figures.spell(values_of(lineup.overall, lead)[lineup.first])
     details = [Detail(f"{lead.name} {figures.spell(breakdown.values[worst])}, against {overall} overall")]
     if breakdown.counts[worst] < FEW_ROWS:

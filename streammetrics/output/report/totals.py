@@ -5,12 +5,12 @@ import numpy as np
 from streammetrics.explain.profile import Profile
 from streammetrics.metrics.calculation import Values
 from streammetrics.output.document import Document
-from streammetrics.output.report.cells import Cell, Detail, Figures
+from streammetrics.output.report.cells import Cell, Detail, MetricCells
 from streammetrics.output.report.lineup import Lineup, badness, baseline_values, meaning, values_of
 from streammetrics.output.report.listing import Listing, Row, bar
 from streammetrics.output.report.results import MOST_RESULTS, Results, telling_counts
 from streammetrics.output.report.summary import of_verdict
-from streammetrics.views.wording import key_value, number
+from streammetrics.views.wording import APPROXIMATE, key_value, number
 
 _MOST_MODELS = 50
 _SIDE_BY_SIDE = 5
@@ -20,7 +20,7 @@ _BUDGET = 400_000  # bytes
 def leaderboard(document: Document, lineup: Lineup) -> Listing:
     """The models' headline figures, and the baseline's in its place among them."""
     overall, lead, places = lineup.overall, lineup.lead, lineup.order[:_MOST_MODELS]
-    columns, values = [Figures(overall, each) for each in lineup.headlines], values_of(overall, lead)
+    columns, values = [MetricCells(overall, each) for each in lineup.headlines], values_of(overall, lead)
     baselines = [baseline_values(overall, each) for each in lineup.headlines]
     in_line = lineup.has_one_baseline and baselines[0] is not None
     baseline = baselines[0][0] if in_line and baselines[0] is not None else np.nan
@@ -51,14 +51,14 @@ def leaderboard(document: Document, lineup: Lineup) -> Listing:
     return Listing(title, header, picture="" if longest else None, caption=caption).filled(rows)
 
 
-def _beside_baseline(figures: Figures, place: int, baselines: Values | None) -> Cell:
+def _beside_baseline(figures: MetricCells, place: int, baselines: Values | None) -> Cell:
     cell = figures.cell(place)
     if baselines is None:
         return cell
     return cell._replace(details=(*cell.details, Detail(f"baseline {figures.spell(baselines[place])}")))
 
 
-def _in_full(figures: Figures, place: int, baselines: Values | None) -> Cell:
+def _in_full(figures: MetricCells, place: int, baselines: Values | None) -> Cell:
     cell = _beside_baseline(figures, place, baselines)
     if interval := figures.interval_of_change(place):
         return cell._replace(details=(*cell.details, Detail(f"change {interval}")))
@@ -69,11 +69,8 @@ def all_metrics(lineup: Lineup) -> Listing:
     """A row for each metric, or for each model if there are many."""
     overall, title = lineup.overall, "Over all rows"
     if len(lineup.order) > _SIDE_BY_SIDE:
-        rows, results = (
-            np.array(lineup.order[:MOST_RESULTS]),
-            Results(overall, lineup, overall.plan.metrics, overall.plan.metrics),
-        )
-        listing = results.listing(title, "models", rows, _BUDGET)
+        results = Results(overall, lineup, overall.plan.metrics, bounded=overall.plan.metrics)
+        listing = results.listing(title, "models", np.array(lineup.order[:MOST_RESULTS]), _BUDGET)
         if len(listing.rows) < len(lineup.order):
             listing.caption = f"Only the first {len(listing.rows):,} of {len(lineup.order):,} models are on this page."
         return listing
@@ -84,7 +81,7 @@ def all_metrics(lineup: Lineup) -> Listing:
     counts = telling_counts(overall)
     lines = [[Cell(name), *(Cell(f"{overall.frame[name][place]:,}") for place in lineup.order)] for name in counts]
     for each in overall.plan.metrics:
-        figures, baselines = Figures(overall, each), baseline_values(overall, each)
+        figures, baselines = MetricCells(overall, each), baseline_values(overall, each)
         beside = None if lineup.has_one_baseline else baselines
         cells = [_in_full(figures, place, beside) for place in lineup.order]
         if lineup.has_one_baseline and baselines is not None:
@@ -103,7 +100,7 @@ def _about_details(lineup: Lineup) -> str:
     if overall.state.spec.baseline and not lineup.has_one_baseline:
         sentences.append("The baseline is scored on the rows that it shares with each model.")
     if any(map(overall.is_approximate, overall.plan.metrics)):
-        sentences.append("Values marked ~ are approximate, to within 0.5% before rounding.")
+        sentences.append(APPROXIMATE)
     return " ".join(sentences)
 
 

@@ -13,7 +13,7 @@ from streammetrics.explain.profile import FEW_ROWS
 from streammetrics.explain.segments import can_be_judged
 from streammetrics.metrics.definition import Metric
 from streammetrics.output.report.breakdowns import Breakdown, Trends, points_for
-from streammetrics.output.report.cells import Figures
+from streammetrics.output.report.cells import MetricCells
 from streammetrics.output.report.drawing import COLOURS, GREY, Figure, Key
 from streammetrics.output.report.lines import Line, over_time
 from streammetrics.output.report.lineup import Lineup, aim_of, badness, baseline_values, values_of
@@ -117,7 +117,7 @@ def of_segments(scores: Scores, breakdowns: list[Breakdown]) -> list[Figure]:
         if np.isnan(line.values).all():
             continue
         size = counted(own.counts[place], unit_of(scores))
-        total = Figures(own.scores, lead).spell(own.values[place])
+        total = MetricCells(own.scores, lead).spell(own.values[place])
         caption = f"{lead.name} {total} on {size}, drawn by {pooled.plan.grouping.words[-1]}."
         if (own, place) in risen:
             caption += f" Its error has been up since {risen[own, place]}."
