@@ -11,11 +11,15 @@ from prometheus_client.registry import Collector
 
 from streammetrics.output.document import Document
 from streammetrics.text import printable
-from streammetrics.views.plan import Role
+from streammetrics.views.plan import ColumnRole
 
 # Our own labels, and those to which Prometheus gives a meaning.
 _RESERVED = {"monitor", "y_true", "y_pred", "parameter", "job", "instance", "le", "quantile"}
-_ROLES = {Role.VALUE: "", Role.REFERENCE: "the reference's ", Role.CHANGE: "the relative change from the reference in "}
+_ROLES = {
+    ColumnRole.VALUE: "",
+    ColumnRole.REFERENCE: "the reference's ",
+    ColumnRole.CHANGE: "the relative change from the reference in ",
+}
 _COUNTS = {
     "n": ("rows", "Rows scored."),
     "n_groups": ("groups", "Groups that are averaged over."),

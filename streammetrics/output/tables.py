@@ -12,7 +12,7 @@ from streammetrics.keys.values import is_text
 from streammetrics.output.document import Document
 from streammetrics.text import WIDTH, printable, shortened, width_of, wrap
 from streammetrics.views import standings
-from streammetrics.views.plan import GROUP_COUNT, Column, Role
+from streammetrics.views.plan import GROUP_COUNT, Column, ColumnRole
 from streammetrics.views.wording import APPROXIMATE, column_value, key_value, told_apart
 
 HEAD_ROWS = 40
@@ -97,7 +97,7 @@ def as_notebook_html(document: Document) -> str:
 
 
 def _is_telling_count(column: Column, frame: pl.DataFrame) -> bool:
-    return column.role == Role.COUNT and (column.name in ("n", GROUP_COUNT) or bool(frame[column.name].sum()))
+    return column.role == ColumnRole.COUNT and (column.name in ("n", GROUP_COUNT) or bool(frame[column.name].sum()))
 
 
 def _cells(document: Document, column: Column, frame: pl.DataFrame) -> list[str]:

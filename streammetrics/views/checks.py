@@ -17,7 +17,7 @@ from streammetrics.metrics.names import is_metric, metric
 from streammetrics.options import View
 from streammetrics.options.spans import Span
 from streammetrics.state.state import State
-from streammetrics.views.plan import Bound, Column, Plan, Role
+from streammetrics.views.plan import Bound, Column, ColumnRole, Plan
 
 _COMPARISONS: dict[str, Callable[[Values, float], Flags]] = {
     "<=": operator.le,
@@ -30,7 +30,7 @@ _COMPARISONS: dict[str, Callable[[Values, float], Flags]] = {
 }
 _FORM = re.compile(rf"\s*(.+?)\s*({'|'.join(_COMPARISONS)})\s*([^<>=]+?)\s*")
 _ENDINGS = re.compile(
-    f"({Role.REFERENCE.value}|{Role.CHANGE.value})?({Bound.LOW.value}|{Bound.HIGH.value})?$", re.IGNORECASE
+    f"({ColumnRole.REFERENCE.value}|{ColumnRole.CHANGE.value})?({Bound.LOW.value}|{Bound.HIGH.value})?$", re.IGNORECASE
 )
 _MAY_BE_SHARES = ("n_missing_true", "n_missing_pred")
 
@@ -94,7 +94,7 @@ def _column(text: str, name: str, state: State, view: View) -> Column:
         ending = name.removeprefix(stem).lower()
         if column := columns.get(own.name + ending):
             return column
-        if ending.startswith((Role.REFERENCE.value, Role.CHANGE.value)) and view.reference is None:
+        if ending.startswith((ColumnRole.REFERENCE.value, ColumnRole.CHANGE.value)) and view.reference is None:
             raise OptionError(f"`check` {text!r} needs `reference`, the state or range of time to compare with.")
         if not (view.ci or state.spec.ci):
             raise OptionError(f"`check` {text!r} is on an end of an interval, so it needs `ci`, such as 0.95.")

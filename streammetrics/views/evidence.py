@@ -18,7 +18,7 @@ from streammetrics.statistics.pairing import shared
 from streammetrics.views.age import AGE, IN_FUTURE, ages
 from streammetrics.views.checks import Check
 from streammetrics.views.notes import lacking_baseline
-from streammetrics.views.plan import Column, Role
+from streammetrics.views.plan import Column, ColumnRole
 from streammetrics.views.scores import Scores
 from streammetrics.views.wording import UNDEFINED, column_value, number, percent
 
@@ -68,7 +68,7 @@ def of_metric(check: Check, column: Column, scores: Scores, allowances: Sequence
     if scores.plan.columns.get(column.name) != column:
         scores = scores.with_view(metrics=(metric.name,))
     values, grouping, paired = scores.frame[column.name], scores.plan.grouping, is_paired(metric.calculation)
-    reference = None if column.role == Role.VALUE else scores.reference
+    reference = None if column.role == ColumnRole.VALUE else scores.reference
 
     # The baseline's predictions and the reference's count too, since a gap in those can flatter the model as well.
     lacking = {"": _lacking(scores.estimator.totals, paired)}
@@ -97,7 +97,7 @@ def of_metric(check: Check, column: Column, scores: Scores, allowances: Sequence
             said = _in_full(check, values[row]) or said
         if too_near[row]:
             said += f", which is too near the limit to tell: {_possible(column, least[row], most[row])}"
-        if reference and column.role == Role.CHANGE and not grouping.names:
+        if reference and column.role == ColumnRole.CHANGE and not grouping.names:
             counts = scores.frame["n"][row], reference.matched(reference.estimator.totals.n)[row]
             said += f", with n {number(counts[0])} against {number(counts[1])} in the reference"
         return f"{said}, but {gaps}" if gaps else said
@@ -126,9 +126,9 @@ def _causes(column: Column, scores: Scores) -> list[tuple[str, Flags]]:
     assert column.metric
     calculation, reference, causes = column.metric.calculation, scores.reference, []
     own = scores.estimator.estimate(calculation)
-    if column.role != Role.REFERENCE:
+    if column.role != ColumnRole.REFERENCE:
         causes += [(gap.case.cause, gap.results) for gap in own.gaps if not gap.skipped]
-    if reference and column.role != Role.VALUE:
+    if reference and column.role != ColumnRole.VALUE:
         theirs = reference.estimator.estimate(calculation)
         causes.append(("the reference has no scored rows", reference.lacks_rows))
         causes += [

@@ -13,7 +13,7 @@ from streammetrics.views.checks import Check
 from streammetrics.views.evidence import Evidence, of_age, of_count, of_metric
 from streammetrics.views.grouping import Grouping
 from streammetrics.views.periods import Period
-from streammetrics.views.plan import COUNTS, Column, Role
+from streammetrics.views.plan import COUNTS, Column, ColumnRole
 from streammetrics.views.scores import Scores
 from streammetrics.views.wording import first_few, label, series_of_words
 
@@ -82,7 +82,7 @@ def _run(check: Check, scores: Scores, allowances: Sequence[Check], input_tz: st
     if scores.view.last and not grouping.time:  # nothing else shows how long ago that was
         ends = Period.of(scores.state, scores.view).in_words()
         judged = replace(judged, sentences=[*judged.sentences, f"The view is {ends}"]) if ends else judged
-    return _with_reference_judged(judged, column, scores) if column.role == Role.CHANGE else judged
+    return _with_reference_judged(judged, column, scores) if column.role == ColumnRole.CHANGE else judged
 
 
 def _with_reference_judged(judged: _Judgement, column: Column, scores: Scores) -> _Judgement:

@@ -23,7 +23,7 @@ COUNTS = ("n", "n_missing_true", "n_missing_pred")
 GROUP_COUNT = "n_groups"
 
 
-class Role(Enum):
+class ColumnRole(Enum):
     KEY = "key"
     MODEL = "model"  # the name of its truth or of its predictions
     COUNT = "count"
@@ -41,13 +41,13 @@ class Bound(Enum):
 @dataclass(frozen=True)
 class Column:
     name: str
-    role: Role
+    role: ColumnRole
     metric: Metric | None = None
     bound: Bound | None = None
 
     @property
     def percent(self) -> bool:
-        return self.role == Role.CHANGE or (self.metric is not None and self.metric.percent)
+        return self.role == ColumnRole.CHANGE or (self.metric is not None and self.metric.percent)
 
     @property
     def ending(self) -> str:
@@ -99,9 +99,9 @@ class Plan:
 
     @property
     def numeric_columns(self) -> dict[str, Column]:
-        return {name: own for name, own in self.columns.items() if own.role not in (Role.KEY, Role.MODEL)}
+        return {name: own for name, own in self.columns.items() if own.role not in (ColumnRole.KEY, ColumnRole.MODEL)}
 
-    def column(self, of: Metric, role: Role = Role.VALUE, bound: Bound | None = None) -> Column | None:
+    def column(self, of: Metric, role: ColumnRole = ColumnRole.VALUE, bound: Bound | None = None) -> Column | None:
         return self._by_meaning.get((of.name, role, bound))
 
     def with_bounds(self, column: Column) -> list[Column]:
@@ -110,7 +110,7 @@ class Plan:
         return [column, *filter(None, (self.column(column.metric, column.role, bound) for bound in Bound))]
 
     @functools.cached_property
-    def _by_meaning(self) -> dict[tuple[str, Role, Bound | None], Column]:
+    def _by_meaning(self) -> dict[tuple[str, ColumnRole, Bound | None], Column]:
         return {(own.metric.name, own.role, own.bound): own for own in self.columns.values() if own.metric}
 
 
@@ -213,8 +213,8 @@ def _models(spec: Spec, view: View) -> list[Model]:
 
 
 def _columns(grouping: Grouping, metrics: list[Metric], intervals: bool, reference: bool) -> dict[str, Column]:
-    columns = [Column(name, Role.MODEL) for name in ("y_true", "y_pred")]
-    columns += [Column(name, Role.COUNT) for name in (*COUNTS, *([GROUP_COUNT] if grouping.averaged else []))]
+    columns = [Column(name, ColumnRole.MODEL) for name in ("y_true", "y_pred")]
+    columns += [Column(name, ColumnRole.COUNT) for name in (*COUNTS, *([GROUP_COUNT] if grouping.averaged else []))]
     taken = {each.name for each in metrics}
     for each in metrics:
         has_interval = intervals and bool(each.calculation.ratio or grouping.averaged)
@@ -226,12 +226,12 @@ def _columns(grouping: Grouping, metrics: list[Metric], intervals: bool, referen
     for key in grouping.names:
         if key in by_name:
             raise OptionError(f"The key {key!r} has the name of an output column. Give it another with `derive`.")
-    return {key: Column(key, Role.KEY) for key in grouping.names} | by_name
+    return {key: Column(key, ColumnRole.KEY) for key in grouping.names} | by_name
 
 
 def _columns_of(own: Metric, intervals: bool, reference: bool) -> Iterator[Column]:
-    for role in (Role.VALUE, Role.REFERENCE, Role.CHANGE) if reference else (Role.VALUE,):
-        for bound in (None, *Bound) if intervals and role != Role.REFERENCE else (None,):
+    for role in (ColumnRole.VALUE, ColumnRole.REFERENCE, ColumnRole.CHANGE) if reference else (ColumnRole.VALUE,):
+        for bound in (None, *Bound) if intervals and role != ColumnRole.REFERENCE else (None,):
             column = Column("", role, own, bound)
             yield replace(column, name=own.name + column.ending)
 

@@ -21,7 +21,16 @@ from streammetrics.views.grouping import Grouping, as_times
 from streammetrics.views.levels import with_whole_forecasts
 from streammetrics.views.notes import Notes
 from streammetrics.views.periods import Period
-from streammetrics.views.plan import COUNTS, GROUP_COUNT, Bound, Column, Plan, Role, can_give, keys_not_in_reference
+from streammetrics.views.plan import (
+    COUNTS,
+    GROUP_COUNT,
+    Bound,
+    Column,
+    ColumnRole,
+    Plan,
+    can_give,
+    keys_not_in_reference,
+)
 from streammetrics.views.reference import Reference, with_reference_opened
 from streammetrics.views.selection import Rollups, Selection
 
@@ -53,13 +62,15 @@ class Scores:
         for each in plan.metrics:
             estimate = estimator.estimate(each.calculation)
             notes.on_estimate(each.name, estimate)
-            columns += _series(plan, each, Role.VALUE, estimate)
+            columns += _series(plan, each, ColumnRole.VALUE, estimate)
             if reference:
                 theirs = reference.estimator.estimate(each.calculation)
                 change = reference.change(each.calculation, estimate, theirs)
                 notes.on_comparison(each.name, reference, theirs, change)
-                columns += _series(plan, each, Role.REFERENCE, Estimate(reference.matched(theirs.values), [], None))
-                columns += _series(plan, each, Role.CHANGE, change)
+                columns += _series(
+                    plan, each, ColumnRole.REFERENCE, Estimate(reference.matched(theirs.values), [], None)
+                )
+                columns += _series(plan, each, ColumnRole.CHANGE, change)
         return cls(state, view, plan, estimator, reference, pl.DataFrame(labels + columns), notes.sentences(reference))
 
     @property
@@ -75,15 +86,15 @@ class Scores:
         assert column.metric
         calculation, reference = column.metric.calculation, self.reference
         estimates = self.estimator.extremes(calculation)
-        if reference and column.role != Role.VALUE:
+        if reference and column.role != ColumnRole.VALUE:
             theirs = reference.estimator.extremes(calculation)
-            if column.role == Role.REFERENCE:
+            if column.role == ColumnRole.REFERENCE:
                 estimates = [Estimate(reference.matched(each.values), [], None) for each in theirs]
             else:
                 estimates = [reference.change(calculation, own, other) for own in estimates for other in theirs]
         candidates = [_values(each, column.bound) for each in estimates]
         least, most = np.min(candidates, axis=0), np.max(candidates, axis=0)
-        if reference and column.role == Role.CHANGE:  # from a reference that may be zero, any change is possible
+        if reference and column.role == ColumnRole.CHANGE:  # from a reference that may be zero, any change is possible
             may_be_zero = reference.applies(np.sign(theirs[0].values) != np.sign(theirs[-1].values))
             least[may_be_zero], most[may_be_zero] = -np.inf, np.inf
         return least, most
@@ -143,7 +154,7 @@ def _typed(key: pl.Series, time: str | None) -> pl.Series:
     return key.cast(pl.String) if key.dtype == pl.Null else key
 
 
-def _series(plan: Plan, metric: Metric, role: Role, estimate: Estimate) -> Iterator[pl.Series]:
+def _series(plan: Plan, metric: Metric, role: ColumnRole, estimate: Estimate) -> Iterator[pl.Series]:
     column = plan.column(metric, role)
     assert column
     for own in plan.with_bounds(column):

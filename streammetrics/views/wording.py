@@ -7,7 +7,7 @@ from typing import Any
 
 from streammetrics.metrics.calculation import TOLERANCE
 from streammetrics.text import printable, shortened
-from streammetrics.views.plan import Column, Role
+from streammetrics.views.plan import Column, ColumnRole
 
 UNDEFINED = "undefined"
 APPROXIMATE = f"Values marked ~ are approximate, to within {TOLERANCE:.1%} before rounding."
@@ -39,7 +39,7 @@ def column_value(column: Column, value: float | None, approximate: bool = False,
         return UNDEFINED
     mark = "~" if approximate else ""
     if column.percent:
-        return f"{mark}{'+' if column.role == Role.CHANGE and value > 0 else ''}{percent(value)}"
+        return f"{mark}{'+' if column.role == ColumnRole.CHANGE and value > 0 else ''}{percent(value)}"
     return mark + number(value, 3 if approximate else digits)
 
 

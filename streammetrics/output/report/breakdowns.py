@@ -22,7 +22,7 @@ from streammetrics.output.report.lines import sparkline
 from streammetrics.output.report.lineup import Lineup, badness, has_chosen_metrics, values_of
 from streammetrics.output.report.listing import LONGEST_TEXT, Listing, bar
 from streammetrics.output.report.regrouping import Timeline, bucket_for, has_intervals, has_second_stage, regrouped
-from streammetrics.output.report.results import MOST_RESULTS, Results
+from streammetrics.output.report.results import MOST_RESULTS, ResultsTable
 from streammetrics.statistics.table import group
 from streammetrics.text import shortened
 from streammetrics.views.plan import can_give
@@ -44,7 +44,7 @@ class Breakdown:
         metrics = _telling_metrics(scores, lineup)
         self.scores = regrouped(scores, by, every, metrics=tuple(each.name for each in metrics))
         bounded = _lead_and_difference(metrics) if has_intervals(self.scores, scores) else []
-        self.results = Results(self.scores, lineup, metrics, bounded)
+        self.results = ResultsTable(self.scores, lineup, metrics, bounded)
         self.rows = lineup.rows_of(self.scores, lineup.first)
         self.values = values_of(self.scores, lineup.lead)[self.rows]
         self.counts = self.scores.frame["n"].to_numpy()[self.rows]
@@ -94,7 +94,7 @@ class Breakdown:
         listing.caption = self._caption(len(listing.rows) // models, noun, models)
         return listing
 
-    def _with_pictures(self, kept: Ints) -> Results:
+    def _with_pictures(self, kept: Ints) -> ResultsTable:
         lead, models = self.lineup.lead, len(self.lineup.names)
         tags = {int(self.rows[place]): Detail("stands out", BAD) for place in kept[self.alarming[kept]]}
         if not self.scores.plan.grouping.time and (
@@ -169,7 +169,7 @@ def every_result(document: Document, lineup: Lineup, budget: float) -> Listing:
     metrics = [lead, *(each for each in scores.plan.metrics if each.name != lead.name)]
     title = f"Every metric, for each {series_of_words(scores.plan.grouping.words)}"
     bounded = metrics if has_chosen_metrics(scores) else _lead_and_difference(metrics)
-    listing = Results(scores, lineup, metrics, bounded).listing(title, "results", rows[:MOST_RESULTS], budget)
+    listing = ResultsTable(scores, lineup, metrics, bounded).listing(title, "results", rows[:MOST_RESULTS], budget)
     if (shown := len(listing.rows)) < scores.frame.height:
         which = f"worst {shown:,} by {lead.name}" if worst_kept else f"first {shown:,}"
         listing.caption = (

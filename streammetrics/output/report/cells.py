@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from streammetrics.explain.profile import FEW_ROWS
 from streammetrics.metrics.definition import HIGHER, LOWER, Metric
-from streammetrics.views.plan import Column, Role
+from streammetrics.views.plan import Column, ColumnRole
 from streammetrics.views.scores import Scores
 from streammetrics.views.wording import TABLE_DIGITS, column_value, told_apart
 
@@ -30,8 +30,8 @@ class MetricCells:
     def __init__(self, scores: Scores, metric: Metric, intervals: bool = True, reference: bool = True) -> None:
         self.metric, self._plan, self._counts = metric, scores.plan, scores.frame["n"].to_numpy()
         self._approximate, self._intervals = scores.is_approximate(metric), intervals and scores.plan.level is not None
-        self._reference = scores.plan.column(metric, Role.REFERENCE) if reference else None
-        self._change = scores.plan.column(metric, Role.CHANGE)
+        self._reference = scores.plan.column(metric, ColumnRole.REFERENCE) if reference else None
+        self._change = scores.plan.column(metric, ColumnRole.CHANGE)
         self._column = scores.plan.columns[metric.name]
         self._numbers = {
             own.name: scores.frame[own.name].to_numpy() for own in scores.plan.columns.values() if own.metric == metric

@@ -13,7 +13,7 @@ from streammetrics.metrics.definition import Metric
 from streammetrics.output.report.cells import UNSURE, Cell, Detail, MetricCells
 from streammetrics.output.report.lineup import Lineup, baseline_values
 from streammetrics.output.report.listing import Listing, Row
-from streammetrics.views.plan import Role
+from streammetrics.views.plan import ColumnRole
 from streammetrics.views.scores import Scores
 from streammetrics.views.wording import NAMED, first_few, key_value, label
 
@@ -23,12 +23,12 @@ _MARKS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 def telling_counts(scores: Scores) -> list[str]:
     """n, then the other counts that are not all zero."""
-    counts = (column.name for column in scores.plan.columns.values() if column.role == Role.COUNT)
+    counts = (column.name for column in scores.plan.columns.values() if column.role == ColumnRole.COUNT)
     return [name for name in counts if name == "n" or scores.frame[name].sum()]
 
 
 @dataclass
-class Results:
+class ResultsTable:
     scores: Scores
     lineup: Lineup
     metrics: list[Metric]

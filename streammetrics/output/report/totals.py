@@ -8,7 +8,7 @@ from streammetrics.output.document import Document
 from streammetrics.output.report.cells import Cell, Detail, MetricCells
 from streammetrics.output.report.lineup import Lineup, badness, baseline_values, meaning, values_of
 from streammetrics.output.report.listing import Listing, Row, bar
-from streammetrics.output.report.results import MOST_RESULTS, Results, telling_counts
+from streammetrics.output.report.results import MOST_RESULTS, ResultsTable, telling_counts
 from streammetrics.output.report.summary import of_verdict
 from streammetrics.views.wording import APPROXIMATE, key_value, number
 
@@ -69,7 +69,7 @@ def all_metrics(lineup: Lineup) -> Listing:
     """A row for each metric, or for each model if there are many."""
     overall, title = lineup.overall, "Over all rows"
     if len(lineup.order) > _SIDE_BY_SIDE:
-        results = Results(overall, lineup, overall.plan.metrics, bounded=overall.plan.metrics)
+        results = ResultsTable(overall, lineup, overall.plan.metrics, bounded=overall.plan.metrics)
         listing = results.listing(title, "models", np.array(lineup.order[:MOST_RESULTS]), _BUDGET)
         if len(listing.rows) < len(lineup.order):
             listing.caption = f"Only the first {len(listing.rows):,} of {len(lineup.order):,} models are on this page."

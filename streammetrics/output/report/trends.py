@@ -28,7 +28,7 @@ from streammetrics.output.report.regrouping import (
 )
 from streammetrics.statistics.table import group
 from streammetrics.views.grouping import Grouping
-from streammetrics.views.plan import Role
+from streammetrics.views.plan import ColumnRole
 from streammetrics.views.scores import Scores
 
 _MOST_POINTS, _MOST_SEGMENT_POINTS = 400, 120
@@ -73,7 +73,7 @@ def _of_metric(own: Scores, lineup: Lineup, metric: Metric, intervals: bool, ste
         lines.append(Line(key, *timeline.line(first_rows, baselines)))
     lines = [_thinned(line, step) for line in lines]
     legend, ringed = [line.key for line in lines], None
-    reference = lineup.overall.plan.column(metric, Role.REFERENCE)
+    reference = lineup.overall.plan.column(metric, ColumnRole.REFERENCE)
     if np.isfinite(level := aim_of(metric)):
         caption += " The level line is the stated share."
     elif reference and len(places) == 1 and np.isfinite(level := lineup.overall.frame[reference.name].to_numpy()[0]):
