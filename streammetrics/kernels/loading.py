@@ -97,7 +97,18 @@ def _compile(build: Build, key: str) -> bytes:
         if not value.is_declaration and value.name != _symbol(key):
             value.linkage = "internal"
     module.verify()
-    return bytes(_machine().emit_object(module))
+    machine = _machine()
+    tuning = llvm.create_pipeline_tuning_options(speed_level=3)
+    tuning.loop_vectorization, tuning.slp_vectorization = True, False
+    passes = llvm.create_pass_builder(machine, tuning)
+    passes.getModulePassManager().run(module, passes)
+    for needed in module.functions:
+        # LLVM would end the process on meeting one of these without Numba.
+        if needed.is_declaration and needed.name.startswith(("numba_", "NRT_")):
+            raise TypeError(
+                f"{build.function.__name__} needs {needed.name}, which exists only while Numba is imported."
+            )
+    return bytes(machine.emit_object(module))
 
 
 def _symbol(key: str) -> str:

@@ -1,9 +1,11 @@
 """From Python to LLVM's language. This is the only module that imports Numba, and only compiling imports it.
 
-Beyond Numba's documented interface it relies on the option `_nrt`, and `entries` on the calling convention.
+Beyond Numba's documented interface it relies on the option `_nrt` and on `JITCodeLibrary`,
+and `entries` on the calling convention.
 """
 
 import contextlib
+import copy
 import gc
 import types
 from collections.abc import Callable, Iterator
@@ -12,6 +14,8 @@ from typing import Any
 import llvmlite.binding as llvm
 import numba
 from llvmlite import ir
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.extending import intrinsic, register_jitable
 
 from streammetrics.kernels.definitions import (
@@ -28,6 +32,30 @@ from streammetrics.kernels.definitions import (
 )
 from streammetrics.kernels.fingerprints import fingerprint
 
+
+class _Draft(JITCodeLibrary):  # type: ignore[misc]
+    """Code that is only linked.
+
+    Numba would optimise and assemble each function, and then again within each of its callers.
+    """
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _Drafter(Compiler):  # type: ignore[misc]
+    def __init__(self, typing: Any, target: Any, _library: None, *others: Any) -> None:
+        codegen = copy.copy(target.codegen())
+        codegen.set_env = lambda *_: None  # it would write into machine code, and a draft has none
+        super().__init__(typing, target, _Draft(codegen, "draft"), *others)
+
+
 _SCALARS = {int: numba.int64, float: numba.float64, bool: numba.boolean}
 # Kernels allocate nothing, so they need no reference counts.
 _OPTIONS = {
@@ -36,13 +64,14 @@ _OPTIONS = {
     "_nrt": False,
     "no_cpython_wrapper": True,
     "no_cfunc_wrapper": True,
+    "pipeline_class": _Drafter,
 }
 
 _translated: dict[str, Any] = {}  # by fingerprint, so that kernels share the work on their callees
 
 
 def translate(function: Callable[..., Any], signature: Signature, bounds_checked: bool) -> tuple[Any, str]:
-    """An optimised LLVM module, and the function's name in it."""
+    """An LLVM module that is yet to be optimised, and the function's name in it."""
     arguments = tuple(map(_numba_type, signature.arguments.values()))
     results = [_numba_type(kind) for kind in signature.results]
     result = numba.types.Tuple(results) if signature.returns_tuple else results[0] if results else numba.void
@@ -50,10 +79,6 @@ def translate(function: Callable[..., Any], signature: Signature, bounds_checked
         bound = _rebound(function, bounds_checked)
         dispatcher = numba.njit(result(*arguments), fastmath=False, boundscheck=bounds_checked, **_OPTIONS)(bound)
     module = llvm.parse_assembly(dispatcher.inspect_llvm(arguments))
-    for callee in module.functions:
-        # LLVM would end the process on meeting one of these without Numba.
-        if callee.is_declaration and callee.name.startswith(("numba_", "NRT_")):
-            raise TypeError(f"{function.__name__} needs {callee.name}, which exists only while Numba is imported.")
     (exported,) = (f for f in module.functions if not f.is_declaration and f.linkage == llvm.Linkage.external)
     return module, exported.name
 
