@@ -20,7 +20,7 @@ from streammetrics.sources.forecasts import ForecastReader
 from streammetrics.sources.forecasts.point import Point
 from streammetrics.sources.numbers import INFINITE, floats
 from streammetrics.sources.rows import FILE_KEY, PAIR, Preparation, Rows
-from streammetrics.statistics.collectors import NO_INPUTS, NO_TIMES, ModelRows, Origin, Times
+from streammetrics.statistics.collectors import NO_TIMES, ModelRows, Origin, Times
 from streammetrics.statistics.contract import NO_FLOATS
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ class Inputs:
                 for wanted in self._wanted
             ]
             medians = np.where(rows.keys[0].to_numpy() == 0.5, own.p, np.nan) if spec.quantile_column else None
-            inputs = np.stack(values) if len(values) > 1 else values[0][None] if values else NO_INPUTS
+            inputs = [np.ascontiguousarray(own, dtype=np.float64) for own in values]
             found.append(ModelRows(y, own.p, weights, inputs, times, origins, medians))
         return found
 
@@ -77,7 +77,8 @@ class Inputs:
         if self._spec.weight and (wrong := (weights < 0) | (np.isnan(weights) & scored)).any():
             problem = "is not a weight, which cannot be negative or missing."
             return rows.batch.fault(int(wrong.argmax()), self._spec.weight, problem)
-        place = rows.batch.place(int(np.any([np.isinf(own.inputs).any(axis=0) for own in models], axis=0).argmax()))
+        overflows = np.any([np.isinf(values) for own in models for values in own.inputs], axis=0)
+        place = rows.batch.place(int(overflows.argmax()))
         return InputError(f"{place}: its forecast's score overflows float64. Rescale it with `derive`.", place)
 
     def _input(self, wanted: Input, rows: Rows, model: Model, forecast: Point) -> Floats:

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Sequence
 
-import numpy as np
 import polars as pl
 
 from streammetrics.errors import InputError
@@ -25,21 +24,16 @@ from streammetrics.statistics.tally import OverallTally, Tally
 # Threads keep their groups to themselves, which is quicker, while all their copies together are within this size.
 _MOST_PRIVATE_BYTES = 128 << 20
 _COPIES_ANYWAY = 2  # shared groups are held twice while they become one table
-_STRETCH = 1 << 17  # rows that are grouped at once, which bounds each thread's scratch space
 
 Kinds = tuple[pl.DataType, ...]
 Slices = tuple[Tally, Ints2]  # with each row's slice in each column
 
 
-def _kinds(keys: Sequence[pl.Series]) -> Kinds:
-    return tuple(key.dtype for key in keys)
-
-
-def _by_key(keyed: Sequence[tuple[KeyCoder, Partition]]) -> Table:
+def _by_key(keyed: Sequence[tuple[KeyCoder, Partition]], threads: int) -> Table:
     """A lone tally's keys are left for whoever combines it next to spell alike."""
     tallies = [own.tally for _, own in keyed if own.tally.size]
     keys = [coder.keys(own.index.words()[:, : own.tally.size]) for coder, own in keyed if own.tally.size]
-    return tallies[0].table(keys[0]) if len(tallies) == 1 else Tally.one_table(tallies, keys)
+    return tallies[0].table(keys[0]) if len(tallies) == 1 else Tally.one_table(tallies, keys, threads)
 
 
 class _ThreadTallies:
@@ -86,7 +80,7 @@ class Scorer:
         if not private:
             return None
         parts: dict[str, list[Table]] = {
-            GROUPS: [_by_key(keyed)] if keyed else [own.whole.table() for own in private],
+            GROUPS: [_by_key(keyed, self.threads)] if keyed else [own.whole.table() for own in private],
             ALL_ROWS: [own.overall.table() for own in private if own.overall],
             SLICES: [own.slices[1].table(own.slices[0].keys()) for own in private if own.slices],
         }
@@ -111,26 +105,10 @@ class Scorer:
         return tally, numbers
 
     def _add_by_key(self, own: _ThreadTallies, rows: Rows, models: Sequence[ModelRows], slices: Slices | None) -> bool:
-        if _kinds(rows.keys) not in own.groups:
+        keys, kinds = rows.keys, tuple(key.dtype for key in rows.keys)
+        if kinds not in own.groups:
             self._check_zone(rows)
-            own.groups[_kinds(rows.keys)] = KeyCoder(rows.keys), Partition(self._layout, len(models), len(rows.keys))
-        height = rows.batch.frame.height
-        if height <= _STRETCH:
-            return self._add_stretch(own, rows.keys, models, slices)
-        return all(
-            self._add_stretch(
-                own,
-                [key[span] for key in rows.keys],
-                [each.within(span) for each in models],
-                slices and (slices[0], np.ascontiguousarray(slices[1][:, span])),
-            )
-            for span in (slice(start, start + _STRETCH) for start in range(0, height, _STRETCH))
-        )
-
-    def _add_stretch(
-        self, own: _ThreadTallies, keys: list[pl.Series], models: Sequence[ModelRows], slices: Slices | None
-    ) -> bool:
-        kinds = _kinds(keys)
+            own.groups[kinds] = KeyCoder(keys), Partition(self._layout, len(models), len(keys))
         if kinds not in self._shared:
             coder, private = own.groups[kinds]
             groups = private.index.number(coder.words(keys))

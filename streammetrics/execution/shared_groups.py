@@ -19,6 +19,8 @@ from streammetrics.statistics.collectors import ModelRows
 from streammetrics.statistics.layout import Layout
 from streammetrics.statistics.tally import Tally
 
+_STRETCH = 1 << 17  # rows that are cut into partitions at once, which bounds each thread's scratch space
+
 
 class Partition:
     def __init__(self, layout: Layout, models: int, keys: int) -> None:
@@ -58,6 +60,10 @@ class SharedGroups:
 
     def add(self, words: Ints2, models: Sequence[ModelRows]) -> bool:
         """Returns False if a row holds a wrong value."""
+        spans = (slice(start, start + _STRETCH) for start in range(0, words.shape[1], _STRETCH))
+        return all(self._add_stretch(np.ascontiguousarray(words[:, span]), _within(models, span)) for span in spans)
+
+    def _add_stretch(self, words: Ints2, models: Sequence[ModelRows]) -> bool:
         cut = partition(words, len(self.partitions))
         words, models = cut.arranged(words), _arranged(models, cut)
         waiting = deque(cut.spans())
@@ -71,12 +77,16 @@ class SharedGroups:
                 busy += 1
                 continue
             try:
-                if not own.add(own.index.number(words[:, span]), [rows.within(span) for rows in models]):
+                if not own.add(own.index.number(words[:, span]), _within(models, span)):
                     return False
             finally:
                 own.lock.release()
             busy = 0
         return True
+
+
+def _within(models: Sequence[ModelRows], span: slice) -> list[ModelRows]:
+    return [rows.within(span) for rows in models]
 
 
 def _arranged(models: Sequence[ModelRows], cut: Partitioning) -> list[ModelRows]:
@@ -93,7 +103,7 @@ def _arranged(models: Sequence[ModelRows], cut: Partitioning) -> list[ModelRows]
             arranged(rows.y),
             arranged(rows.p),
             arranged(rows.w),
-            arranged(rows.inputs),
+            [arranged(own) for own in rows.inputs],
             rows.times._replace(ticks=arranged(rows.times.ticks)),
         )
         for rows in models

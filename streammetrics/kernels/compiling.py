@@ -8,7 +8,7 @@ import functools
 import importlib
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, ParamSpec, TypeVar, cast
 
@@ -34,6 +34,7 @@ OutInts = Annotated[NDArray[np.int64], Array("int64", writable=True)]
 OutInts2 = Annotated[NDArray[np.int64], Array("int64", 2, writable=True)]
 OutSmallInts = Annotated[NDArray[np.int32], Array("int32", writable=True)]
 Pointer = Annotated[NDArray[np.float64], Address("float64")]
+IntPointer = Annotated[NDArray[np.int64], Address("int64")]
 
 _PACKAGE = __name__.partition(".")[0]
 _MOST_COMPILERS = 4  # each takes about 300 MB
@@ -78,6 +79,13 @@ def address_of_kernel(function: Callable[..., Any]) -> int:
     from streammetrics.kernels import loading
 
     return loading.address(loading.Build(function, for_python=False))
+
+
+def addresses_of(columns: Sequence[Floats], length: int) -> Ints:
+    """How a kernel takes any number of arrays, with no copy. The caller holds on to them while it runs."""
+    if not all(own.dtype == np.float64 and own.shape == (length,) and own.flags.c_contiguous for own in columns):
+        raise TypeError(f"Each column must be a contiguous array of {length} float64.")
+    return np.array([own.ctypes.data for own in columns], dtype=np.int64)
 
 
 @contextlib.contextmanager

@@ -1,12 +1,15 @@
 """The few machine operations that Numba has no spelling for. All are portable LLVM."""
 
+import sys
 from collections.abc import Callable
 from typing import Any, cast
 
-from streammetrics.kernels.compiling import Pointer
+from streammetrics.kernels.compiling import IntPointer, Pointer
 from streammetrics.kernels.definitions import Operation, kind_of
 
-LANES = 8  # floats in a vector, which LLVM splits where the processor's are shorter
+LANES = 4  # floats in a vector, which LLVM splits where the processor's are shorter
+LINE = 8  # words in a line of the cache
+LARGEST = sys.float_info.max  # to compare with, since LLVM turns a test for infinity into slow tests of bits
 WINDOW = 56  # bits that one load holds, wherever in a byte they start
 
 
@@ -89,34 +92,43 @@ def address_of(ir: Any, builder: Any, floats: Any, offset: Any) -> Any:
     return builder.gep(floats, [offset])
 
 
+@operation(IntPointer)
+def address_in(ir: Any, builder: Any, integers: Any, offset: Any) -> Any:
+    """The same for integers."""
+    return builder.gep(integers, [offset])
+
+
+@operation(Pointer)
+def floats_at(ir: Any, builder: Any, address: Any, offset: Any) -> Any:
+    """A pointer to an element of one of the arrays that were given to `addresses_of`."""
+    return builder.gep(builder.inttoptr(address, ir.DoubleType().as_pointer()), [offset])
+
+
 @operation(int)
-def add_lanes(ir: Any, builder: Any, target: Any, at: Any, values: Any, start: Any) -> Any:
-    """target[at : at + LANES] += values[start : start + LANES]"""
+def add_lanes(ir: Any, builder: Any, target: Any, at: Any, *values: Any) -> Any:
+    """target[at : at + LANES] += values, with one store."""
+    vector = ir.VectorType(ir.DoubleType(), LANES)(None)
+    for lane, value in enumerate(values):
+        vector = builder.insert_element(vector, value, ir.IntType(32)(lane))
+    _add_vector(builder, target, at, vector)
+    return at
+
+
+@operation(int)
+def add_columns(ir: Any, builder: Any, a: Any, b: Any, c: Any, d: Any, first: Any, target: Any, *places: Any) -> Any:
+    """For each of four columns from `first`, add its values in the rows a, b, c and d to the target, at its place."""
     vector = ir.VectorType(ir.DoubleType(), LANES)
-    place = _place(builder, target, at, vector)
-    total = builder.fadd(builder.load(place, align=8), builder.load(_place(builder, values, start, vector), align=8))
-    builder.store(total, place, align=8)
-    return at
+    a, b, c, d = (builder.load(_place(builder, row, first, vector), align=8) for row in (a, b, c, d))
 
+    def picked(left: Any, right: Any, *lanes: int) -> Any:
+        return builder.shuffle_vector(left, right, ir.VectorType(ir.IntType(32), LANES)(lanes))
 
-@operation(int)
-def transpose(
-    ir: Any, builder: Any, matrix: Any, stride: Any, rows: Any, first: Any, column: Any, out: Any, at: Any
-) -> Any:
-    """Write the square matrix[rows[first:], column:], of side LANES, to out[at:] column by column."""
-    int64, vector, mask = ir.IntType(64), ir.VectorType(ir.DoubleType(), LANES), ir.VectorType(ir.IntType(32), LANES)
-    lines = []
-    for i in range(LANES):
-        row = builder.load(builder.gep(rows, [builder.add(first, int64(i))]))
-        start = builder.add(builder.mul(row, stride), column)
-        lines.append(builder.load(_place(builder, matrix, start, vector), align=8))
-    half = LANES // 2
-    zips = [mask([start + i // 2 + i % 2 * LANES for i in range(LANES)]) for start in (0, half)]
-    for _ in range(half.bit_length()):  # three perfect shuffles of eight rows
-        lines = [builder.shuffle_vector(lines[i], lines[i + half], order) for i in range(half) for order in zips]
-    for i, line in enumerate(lines):
-        builder.store(line, _place(builder, out, builder.add(at, int64(i * LANES)), vector), align=8)
-    return at
+    even = picked(a, b, 0, 4, 2, 6), picked(c, d, 0, 4, 2, 6)
+    odd = picked(a, b, 1, 5, 3, 7), picked(c, d, 1, 5, 3, 7)
+    columns = picked(*even, 0, 1, 4, 5), picked(*odd, 0, 1, 4, 5), picked(*even, 2, 3, 6, 7), picked(*odd, 2, 3, 6, 7)
+    for place, column in zip(places, columns, strict=True):
+        _add_vector(builder, target, place, column)
+    return first
 
 
 @operation(float)
@@ -124,6 +136,11 @@ def call_at(ir: Any, builder: Any, address: Any, *operands: Any) -> Any:
     """Call the C function at `address`, which returns a double."""
     signature = ir.FunctionType(ir.DoubleType(), [operand.type for operand in operands])
     return builder.call(builder.inttoptr(address, signature.as_pointer()), operands)
+
+
+def _add_vector(builder: Any, target: Any, at: Any, vector: Any) -> None:
+    place = _place(builder, target, at, vector.type)
+    builder.store(builder.fadd(builder.load(place, align=8), vector), place, align=8)
 
 
 def _place(builder: Any, array: Any, offset: Any, kind: Any) -> Any:

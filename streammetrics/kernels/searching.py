@@ -2,9 +2,7 @@
 
 from typing import Any
 
-from streammetrics.kernels.intrinsics import operation
-
-LINE = 8  # words in a line of the cache
+from streammetrics.kernels.intrinsics import LINE, operation
 
 
 @operation(int, reach=LINE)

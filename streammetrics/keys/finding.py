@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from streammetrics.kernels.compiling import Floats, Floats2, Ints, Ints2, OutFloats2, OutInts, OutInts2, inner, kernel
-from streammetrics.kernels.intrinsics import count_ones, float_from, prefetch, trailing_zeros
-from streammetrics.kernels.searching import LINE, words_that_match
+from streammetrics.kernels.intrinsics import LINE, count_ones, float_from, prefetch, trailing_zeros
+from streammetrics.kernels.searching import words_that_match
 from streammetrics.keys.identities import Identities
 from streammetrics.keys.partitioning import mixed, scaled
 from streammetrics.resources.threads import ordered_map

@@ -5,11 +5,12 @@ import math
 import numpy as np
 
 from streammetrics.kernels.compiling import Ints, Ints2, OutInts, OutInts2, OutSmallInts, inner, kernel
-from streammetrics.kernels.intrinsics import count_ones, prefetch
+from streammetrics.kernels.intrinsics import address_in, count_ones, prefetch
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2^64 / φ, which spreads consecutive keys evenly
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2^64 / φ, which spreads consecutive keys evenly
 _CACHED = 1 << 15  # slots up to which a table stays in the cache
 _MEMO_AFTER, _LARGEST_MEMO = 1 << 15, 1 << 22
+_STRIP, _AHEAD = 1024, np.uint64(32)  # keys that are hashed together, and by which fetching leads
 _NO_MEMO = np.zeros(0, dtype=np.int32)
 _LOW, _COUNT, _TWOS, _INVERSE = range(4)  # a grid's columns
 
@@ -18,7 +19,7 @@ class Index:
     """A key is `width` 64-bit words. A slot holds its number plus one (0 when free), then its words.
 
     Where many keys lie on a small grid, as codes, times and most ids do, a memo with a place for each
-    point of the grid spares them the hashing.
+    point of the grid spares them the hashing. A word with few but scattered values is numbered first.
     """
 
     def __init__(self, width: int) -> None:
@@ -27,19 +28,25 @@ class Index:
         self._slots = np.zeros((0, 1 + width), dtype=np.int64)
         self._grid: Ints2 | None = None
         self._memo = _NO_MEMO
+        self._scattered: dict[int, Index] = {}  # by word
 
     @property
     def nbytes(self) -> int:
-        return self._slots.nbytes + self._memo.nbytes + self.words().nbytes
+        own = self._slots.nbytes + self._memo.nbytes + self.size * len(self._known) * 8
+        return own + sum(index.nbytes for index in self._scattered.values())
 
     def words(self) -> Ints2:
         """The distinct keys, in the order of their numbers."""
-        return self._known[:, : self.size]
+        known = self._known[:, : self.size]
+        return _with_rows(known, {word: index.words()[0][known[word]] for word, index in self._scattered.items()})
 
     def number(self, words: Ints2) -> Ints:
         """The number of each key. `words` has a column for each key. The first call numbers them as they appear."""
         words = np.ascontiguousarray(words)
         self._reserve(words.shape[1])
+        if not self.size and len(words) > 1 and words.shape[1] >= _MEMO_AFTER:
+            self._scattered = {word: Index(1) for word, values in enumerate(words) if _is_few_and_scattered(values)}
+        words = _with_rows(words, {word: index.number(words[word][None]) for word, index in self._scattered.items()})
         if not self.size and (numbers := self._start_memo(words, _LARGEST_MEMO)) is not None:
             return numbers
         if self._grid is not None:
@@ -52,7 +59,7 @@ class Index:
 
     def _reserve(self, count: int) -> None:
         if self.size + count > self._known.shape[1]:
-            known = self.words()
+            known = self._known[:, : self.size]
             self._known = np.empty((len(known), 2 * (self.size + count)), dtype=np.int64)
             self._known[:, : self.size] = known
 
@@ -60,7 +67,8 @@ class Index:
         """Number the first keys, if they all lie on a small grid."""
         if (grid := _grid_of(words, most_points)) is None:
             return None
-        memo, numbers = np.zeros(grid[:, _COUNT].prod(), dtype=np.int32), np.empty(words.shape[1], dtype=np.int64)
+        # The last place is that of all keys off the grid, and stays empty.
+        memo, numbers = np.zeros(grid[:, _COUNT].prod() + 1, dtype=np.int32), np.empty(words.shape[1], dtype=np.int64)
         self._reserve(min(len(memo), len(numbers)))
         size, outside = _recall(words, grid, memo, self._known, 0, numbers)
         if outside:
@@ -80,10 +88,12 @@ class Index:
         return numbers
 
     def _hashed(self, words: Ints2) -> Ints:
-        done, numbers = 0, np.empty(words.shape[1], dtype=np.int64)
+        done, before, numbers = 0, self.size, np.empty(words.shape[1], dtype=np.int64)
         while done < len(numbers):
             if self.size >= self._room():
-                self._rehash(max(2 * self.size, min(len(numbers), 1023)))
+                are_nearly_all_new = done > _CACHED and self.size - before > done * 0.9
+                expected = self.size + (len(numbers) - done) // 2 if are_nearly_all_new else min(len(numbers), 1023)
+                self._rehash(max(2 * self.size, expected))
             done, self.size = _probe(words, done, self._slots, self._known, self.size, self._room(), numbers)
         return numbers
 
@@ -94,7 +104,8 @@ class Index:
         capacity = 16
         while capacity // _sparseness(capacity) < room:
             capacity *= 2
-        words, self._slots = self.words().copy(), np.zeros((capacity, self._slots.shape[1]), dtype=np.int64)
+        words = self._known[:, : self.size].copy()
+        self._slots = np.zeros((capacity, self._slots.shape[1]), dtype=np.int64)
         _probe(words, 0, self._slots, self._known, 0, self.size, np.empty(self.size, dtype=np.int64))
 
 
@@ -103,6 +114,16 @@ def _sparseness(slots: int) -> int:
     if slots < _CACHED:
         return 8
     return 4 if slots < 8 * _CACHED else 2
+
+
+def _is_few_and_scattered(values: Ints) -> bool:
+    distinct = np.unique(values[:: len(values) // 4096]).tolist()
+    step = math.gcd(*(value - distinct[0] for value in distinct)) or 1
+    return len(distinct) < 2048 and (distinct[-1] - distinct[0]) // step > 16 * len(distinct)
+
+
+def _with_rows(words: Ints2, rows: dict[int, Ints]) -> Ints2:
+    return np.stack([rows.get(word, values) for word, values in enumerate(words)]) if rows else words
 
 
 def _grid_of(words: Ints2, most_points: int) -> Ints2 | None:
@@ -143,25 +164,24 @@ def _steps_from_low(value: int, low: int, twos: np.uint64, inverse: np.uint64) -
 @kernel
 def _recall(words: Ints2, grid: Ints2, memo: OutSmallInts, known: OutInts2, size: int, out: OutInts) -> tuple[int, int]:
     """Number the keys that lie on the grid. Returns the new size, and how many others got -1."""
-    end, outside = np.uint64(len(memo)), 0
-    for start in range(0, len(out), 512):
-        strip = out[start : start + 512]  # holds places in the memo, and then numbers
+    end, outside = np.uint64(len(memo) - 1), 0
+    for start in range(0, len(out), _STRIP):
+        strip = out[start : start + _STRIP]  # holds places in the memo, and then numbers
         _find_places(words, start, grid, end, strip)
-        if len(memo) > 4 * _CACHED:
-            for i in range(len(strip)):
-                prefetch(memo, strip[i])
+        for i in range(len(strip) if len(memo) > 4 * _CACHED else 0):
+            prefetch(memo, strip[i])
         for i in range(len(strip)):
             place = np.uint64(strip[i])
-            if place == end:
-                outside += 1
-                strip[i] = -1
-                continue
-            if not memo[place]:
-                for word in range(len(words)):
-                    known[word, size] = words[word, start + i]
-                size += 1
-                memo[place] = size
-            strip[i] = memo[place] - 1
+            number = memo[place]
+            if not number:
+                if place == end:
+                    outside += 1
+                else:
+                    for word in range(len(words)):
+                        known[word, size] = words[word, start + i]
+                    size += 1
+                    memo[place] = number = size
+            strip[i] = number - 1
     return size, outside
 
 
@@ -195,35 +215,31 @@ def _probe(
 def _probe_from(
     words: Ints2, width: int, start: int, slots: OutInts2, known: OutInts2, size: int, room: int, out: OutInts
 ) -> tuple[int, int]:
-    last = np.uint64(len(slots) - 1)
     shift = np.uint64(64 - count_ones(len(slots) - 1))
-    for low in range(start, len(out), 256):
-        strip = out[low : low + 256]
+    for low in range(start, len(out), _STRIP):
+        strip = out[low : low + _STRIP]
         # The strip holds each key's first slot, and then its number.
         # Where all are alike, as in sorted times, one stands for the rest.
         homes = strip[:1] if _all_alike(words, width, low, len(strip)) else strip
         for row in range(len(homes)):  # vectorises
             homes[row] = _hash(words, width, np.uint64(low + row)) >> shift
-        if len(slots) > _CACHED:
-            for row in range(len(homes)):
-                prefetch(slots, homes[row] * (width + 1))
-        for row in range(len(homes)):
-            i, slot = np.uint64(low + row), np.uint64(homes[row])
-            while True:
-                differences = 0
-                for word in range(width):
-                    differences |= slots[slot, 1 + word] ^ words[word, i]
-                if differences == 0 or slots[slot, 0] == 0:
-                    break
-                slot = (slot + np.uint64(1)) & last
-            if slots[slot, 0] == 0:
+        row = 0
+        while True:
+            row = _number_those_at_home(words, width, low, slots, row, homes)
+            if row == len(homes):
+                break
+            slot = homes[row]
+            while slots[slot, 0] and _differences(words, width, low + row, address_in(slots, slot * (width + 1))):
+                slot = (slot + 1) & (len(slots) - 1)
+            if not slots[slot, 0]:
                 if size == room:
                     return low + row, size
                 for word in range(width):
-                    slots[slot, 1 + word] = known[word, size] = words[word, i]
+                    slots[slot, 1 + word] = known[word, size] = words[word, low + row]
                 size += 1
                 slots[slot, 0] = size
             homes[row] = slots[slot, 0] - 1
+            row += 1
         number, rest = homes[0], strip[len(homes) :]
         for row in range(len(rest)):
             rest[row] = number
@@ -231,9 +247,33 @@ def _probe_from(
 
 
 @inner
+def _number_those_at_home(words: Ints2, width: int, low: int, slots: Ints2, first: int, homes: OutInts) -> int:
+    """The usual case, in a loop that does nothing else. Returns the first row whose key is not in its first slot."""
+    last = np.uint64(len(homes) - 1)
+    for row in range(first, len(homes)):
+        i = np.uint64(row)
+        prefetch(slots, homes[min(i + _AHEAD, last)] * (width + 1))
+        slot = address_in(slots, homes[i] * (width + 1))
+        if _differences(words, width, low + row, slot) or not slot[0]:
+            return row
+        homes[i] = slot[0] - 1
+    return len(homes)
+
+
+@inner
+def _differences(words: Ints2, width: int, row: int, slot: Ints) -> int:
+    differences = 0
+    for word in range(width):
+        differences |= slot[1 + word] ^ words[word, np.uint64(row)]
+    return differences
+
+
+@inner
 def _all_alike(words: Ints2, width: int, low: int, count: int) -> bool:
     differences = 0
     for word in range(width):
+        differences |= words[word, low] ^ words[word, low + count - 1]
+    for word in range(0 if differences else width):
         values = words[word, low:]
         for i in range(count):
             differences |= values[i] ^ values[0]
@@ -244,6 +284,6 @@ def _all_alike(words: Ints2, width: int, low: int, count: int) -> bool:
 def _hash(words: Ints2, width: int, i: np.uint64) -> np.uint64:
     mixed = np.uint64(0)
     for word in range(width):
-        mixed = (mixed ^ np.uint64(words[word, i])) * _GOLDEN
-        mixed = (mixed ^ (mixed >> np.uint64(32))) * _GOLDEN
+        mixed = (mixed ^ np.uint64(words[word, i])) * GOLDEN
+        mixed = (mixed ^ (mixed >> np.uint64(32))) * GOLDEN
     return mixed

@@ -98,7 +98,7 @@ class FrameMaker:
         # Unsigned, since Polars would count a negative code from the end.
         codes = column.indices
         codes = codes.view(pa.uint32()) if codes.type == pa.int32() else codes.cast(pa.uint32())
-        return self._latest[slot][1][series_of(name, codes)]
+        return self._latest[slot][1][series_of(name, codes) if codes.null_count else pl.Series(np.from_dlpack(codes))]
 
 
 def series_of(name: str, values: Any) -> pl.Series:

@@ -34,7 +34,7 @@ class Footer(NamedTuple):
         """A reader for one thread, which leaves these leaf columns as dictionary codes."""
         file = self.file
         with file.blamed(), file.open() if self.content is None else pa.BufferReader(self.content) as source:
-            buffer_size = SMALL_OBJECT if file.filesystem else 1 << 16
+            buffer_size = SMALL_OBJECT if file.filesystem else 1 << 14
             yield _reader(source, metadata=self.reader.metadata, buffer_size=buffer_size, read_dictionary=dictionaries)
 
     def read_whole(self, leaves: Sequence[int], dictionaries: Sequence[int]) -> Any:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from streammetrics.options import Reading
 from streammetrics.resources.threads import REQUESTS, ordered_map, thread_count
 from streammetrics.sources.batch import (
+    BATCH_ROWS,
     BATCH_VALUES,
     ROW_BITS,
     SMALL_ROWS,
@@ -29,7 +30,7 @@ from streammetrics.sources.footers import Footer, is_small, read_footer
 from streammetrics.sources.nulls import with_nan_for_null
 from streammetrics.sources.request import Request
 from streammetrics.sources.row_groups import Selector
-from streammetrics.sources.runs import DECODED_ROWS, Run, runs_of
+from streammetrics.sources.runs import Run, runs_of
 
 T = TypeVar("T")
 
@@ -92,8 +93,8 @@ class _Decoder:
             yield read_with_polars(pl.scan_parquet, footer.number, footer.file, self._places, self._request)
         elif any(footer.counts):
             selector = self._selector(footer, self._latest)
-            for run in runs_of(footer, selector, self._skip):
-                yield self._row_groups(footer, selector, run)
+            runs = runs_of(footer, selector, self._skip)
+            yield from (self._row_groups(footer, selector, run) for run in runs if run.rows)
 
     def whole_files(self, footers: Iterable[Footer]) -> Iterator[Batch]:
         """Small files of one schema are joined, since each batch has a fixed cost."""
@@ -106,7 +107,7 @@ class _Decoder:
             own = self._selector(footer, selector) if 0 < rows < SMALL_ROWS else None
             values = sum(own.values(footer, group) for group in footer.groups()) if own else 0
             own_coded = own.dictionaries(footer, 0) if own and rows >= _WORTH_CODING else []
-            is_full = held_rows >= DECODED_ROWS or held_values + values > BATCH_VALUES
+            is_full = held_rows >= BATCH_ROWS // 2 or held_values + values > BATCH_VALUES
             if selector and spans and (own is not selector or own_coded != coded or is_full):
                 yield from self._batch(selector, _joined(tables), spans)
                 tables, spans, held_rows, held_values = [], [], 0, 0
@@ -136,6 +137,8 @@ class _Decoder:
 
             def decoded(left_out: Collection[str]) -> Any:
                 leaves = selector.leaves({*left_out, *unread})
+                if len(run.groups) > 1:  # batches would end wherever a dictionary does
+                    return [_joined([reader.read_row_groups(list(run.groups), leaves, use_threads=False)])]
                 return reader.iter_batches(run.batch_rows, list(run.groups), leaves, use_threads=False)
 
             reads = decoded(constants)
@@ -178,7 +181,7 @@ def _joined(tables: list[Any]) -> Any:
         return pa.table({"": pa.nulls(sum(table.num_rows for table in tables))})
     table = pa.concat_tables(tables)
     for i, field in enumerate(table.schema):
-        if pa.types.is_primitive(field.type):
+        if pa.types.is_primitive(field.type) and table.column(i).num_chunks > 1:
             table = table.set_column(i, field, table.column(i).combine_chunks())
     return table
 
@@ -197,5 +200,6 @@ def _has_gaps(read: Any) -> bool:
     """Whether any value is null or NaN. Statistics do not count NaN, but it is the minimum of whatever holds it."""
     return any(
         column.null_count or (pa.types.is_floating(column.type) and np.isnan(np.from_dlpack(column).min()))
-        for column in read.columns
+        for batch in pa.table(read).to_batches()
+        for column in batch.columns
     )

@@ -1,8 +1,9 @@
-"""A Parquet file's wanted row groups, in runs that are each enough for a few batches."""
+"""A Parquet file's wanted row groups, in runs that are each one batch, or else one large row group."""
 
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -13,16 +14,14 @@ from streammetrics.sources.columnar import Span
 from streammetrics.sources.footers import Footer
 from streammetrics.sources.row_groups import Selector
 
-DECODED_ROWS = BATCH_ROWS // 2  # in a batch, at the most
-_BATCHES = 3  # after which a run takes no more row groups
-
 
 class Run(NamedTuple):
     """Neighbouring row groups that are read in one way."""
 
     groups: range
     start: int  # the number of its first row, from 0
-    batch_rows: int
+    rows: int
+    most_rows: int  # that fit in a batch
     constants: dict[str, pl.Series]
     passes_where: bool
 
@@ -30,12 +29,17 @@ class Run(NamedTuple):
         """Whether the other comes next and is read in the same way, and this has room for it."""
         if self.groups.stop != other.groups.start or self.passes_where != other.passes_where:
             return False
-        has_room = other.start - self.start < _BATCHES * min(self.batch_rows, other.batch_rows)
+        has_room = self.rows + other.rows <= min(self.most_rows, other.most_rows)
         return has_room and _are_alike(self.constants, other.constants)
 
     def joined(self, other: Run) -> Run:
         groups = range(self.groups.start, other.groups.stop)
-        return self._replace(groups=groups, batch_rows=min(self.batch_rows, other.batch_rows))
+        return self._replace(groups=groups, rows=self.rows + other.rows, most_rows=min(self.most_rows, other.most_rows))
+
+    @property
+    def batch_rows(self) -> int:
+        """So that the batches of a large row group are of one size."""
+        return math.ceil(self.rows / math.ceil(self.rows / self.most_rows))
 
 
 def runs_of(footer: Footer, selector: Selector, on_skip: Callable[[Span], None]) -> Iterator[Run]:
@@ -48,11 +52,12 @@ def runs_of(footer: Footer, selector: Selector, on_skip: Callable[[Span], None])
             on_skip(Span(footer.number, footer.file, start, rows))
             continue
         is_large = rows >= SMALL_ROWS  # alone, a small row group would make too small a batch
-        fitting = rows_that_fit(rows, selector.values(footer, group)) if rows else DECODED_ROWS
+        fitting = rows_that_fit(rows, selector.values(footer, group)) if rows else BATCH_ROWS
         run = Run(
             range(group, group + 1),
             start,
-            batch_rows=min(DECODED_ROWS, fitting),
+            rows,
+            most_rows=min(BATCH_ROWS, fitting),
             constants=selector.constants(footer, group) if is_large else {},
             passes_where=is_large and selector.keeps_all(bounds),
         )

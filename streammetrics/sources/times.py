@@ -35,6 +35,7 @@ _A_NUMBER = (
 )
 _FIRST_SECOND, _LAST_SECOND = -62_135_510_400, 253_402_300_800  # years 1 to 9999
 _NO_BUCKET = np.iinfo(np.int64).min
+_STRIP = 256  # times that are tested at once
 _PAGE = 4096  # slots by which a table of buckets is rounded out, so that batches share it
 
 
@@ -179,7 +180,7 @@ class Clock:
         per_second = _PER_SECOND[times.dtype.time_unit]
         physical = times.cast(pl.Int64)
         ticks = (physical.fill_null(strategy="min") if times.has_nulls() else physical).to_numpy()
-        low, high = int(ticks.min()) // per_second, int(ticks.max()) // per_second
+        low, high = (tick // per_second for tick in _extremes(ticks))
         if low < _FIRST_SECOND or high >= _LAST_SECOND:
             row = int(ticks.argmin() if low < _FIRST_SECOND else ticks.argmax())
             place = batch.place(row)._replace(column=times.name)
@@ -228,10 +229,22 @@ def _slot_range(clock: Clock, first: int, last: int, grain: int, zoned: bool, zo
 
 
 @kernel
-def _look_up(ticks: Ints, slot_size: int, first_slot: int, table: Ints, out: OutInts) -> None:
-    """Sorted times stay in one slot for long, which spares the division."""
-    slot = ticks[0] // slot_size
+def _extremes(ticks: Ints) -> tuple[int, int]:
+    low = high = ticks[0]
     for i in range(len(ticks)):
-        if np.uint64(ticks[i] - slot * slot_size) >= np.uint64(slot_size):
-            slot = ticks[i] // slot_size
-        out[i] = table[np.uint64(slot - first_slot)]
+        low, high = min(low, ticks[i]), max(high, ticks[i])
+    return low, high
+
+
+@kernel
+def _look_up(ticks: Ints, slot_size: int, first_slot: int, table: Ints, out: OutInts) -> None:
+    """Sorted times stay in one slot for long, which spares the divisions."""
+    for start in range(0, len(ticks), _STRIP):
+        strip, starts = ticks[start : start + _STRIP], out[start:]
+        slot, others = strip[0] // slot_size, 0
+        bucket = table[slot - first_slot]
+        for i in range(len(strip)):
+            others += 1 if np.uint64(strip[i] - slot * slot_size) >= np.uint64(slot_size) else 0
+            starts[i] = bucket
+        for i in range(len(strip) if others else 0):
+            starts[i] = table[np.uint64(strip[i] // slot_size - first_slot)]

@@ -1,12 +1,12 @@
 """How rows become the statistics that are not sums of terms. A collector serves one model on one thread."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from streammetrics.kernels.compiling import Floats, Floats2, Ints, OutFloats, kernel
+from streammetrics.kernels.compiling import Floats, Ints, OutFloats, kernel
 from streammetrics.keys.index import Index
 from streammetrics.statistics import layout
 from streammetrics.statistics.binning import SKETCH_DROPS, BinCounter, Grid, middles
@@ -15,8 +15,6 @@ from streammetrics.statistics.histograms import BIN_BITS
 from streammetrics.statistics.sketches import MOST_VALUES, ErrorSketch, Sketch, TruthSketch, bins_of
 from streammetrics.statistics.sums import Maximum
 from streammetrics.statistics.worst import WorstRow, WorstRows, challengers, worst_of
-
-NO_INPUTS = np.empty((0, 0))
 
 
 class Times(NamedTuple):
@@ -38,14 +36,14 @@ class ModelRows(NamedTuple):
     y: Floats
     p: Floats
     w: Floats = NO_FLOATS  # empty without weights
-    inputs: Floats2 = NO_INPUTS  # a row for each of the layout's
+    inputs: Sequence[Floats] = ()  # the layout's
     times: Times = NO_TIMES
     origins: Callable[[Ints], list[Origin]] = lambda rows: []
     points: Floats | None = None  # where each row is one quantile: `p`, but NaN other than at the median
 
     def within(self, span: slice) -> "ModelRows":
         """Some of the rows, with all that a tally by key needs."""
-        inputs, times = np.ascontiguousarray(self.inputs[:, span]), self.times._replace(ticks=self.times.ticks[span])
+        inputs, times = [own[span] for own in self.inputs], self.times._replace(ticks=self.times.ticks[span])
         return ModelRows(self.y[span], self.p[span], self.w[span], inputs, times)
 
 

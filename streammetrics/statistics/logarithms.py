@@ -2,8 +2,12 @@
 
 import math
 
+import numpy as np
+
 from streammetrics.kernels.compiling import fusing, inner
 from streammetrics.kernels.intrinsics import bits_of, float_from
+
+_BIAS, _BIAS_IN_PLACE = 2048, -(1 << 63)  # the second is the first in a float's exponent, as a signed word
 
 
 @inner
@@ -30,13 +34,14 @@ def log_ratio(top: float, bottom: float, difference: float) -> float:
     With top / bottom = 2^k (1 + s) / (1 - s), it is k ln 2 + 2 atanh(s). The gap between the bit
     patterns gives a k for which |s| < 0.2, where ten terms of the series reach 5e-16.
     """
-    shift = (bits_of(top) - bits_of(bottom) + (1 << 51)) & -(1 << 52)
-    scaled = float_from(bits_of(top) - shift)
-    s = (difference if shift == 0 else scaled - bottom) / (scaled + bottom)
+    # Biased, k is never negative, and so needs no signed shift, which vectors lack.
+    biased = np.uint64(bits_of(top) - bits_of(bottom) + (1 << 51) + _BIAS_IN_PLACE) >> np.uint64(52)
+    scaled = float_from(bits_of(top) - (np.int64(biased << np.uint64(52)) - _BIAS_IN_PLACE))
+    s = (difference if biased == _BIAS else scaled - bottom) / (scaled + bottom)
     t = s * s
     u = t * t
-    even = 2 + u * (2 / 5 + u * (2 / 9 + u * (2 / 13 + u * (2 / 17))))
-    odd = 2 / 3 + u * (2 / 7 + u * (2 / 11 + u * (2 / 15 + u * (2 / 19))))
-    # Adding k to the bits of 1.5 * 2^52 converts it to a float without a scalar instruction.
-    k = float_from(bits_of(1.5 * 2.0**52) + (shift >> 52)) - 1.5 * 2.0**52
-    return float(k * math.log(2.0) + s * (even + t * odd))
+    low = (2 + t * (2 / 3)) + u * (2 / 5 + t * (2 / 7))
+    high = (2 / 9 + t * (2 / 11)) + u * ((2 / 13 + t * (2 / 15)) + u * (2 / 17 + t * (2 / 19)))
+    # In the low bits of 2^52, a whole number becomes a float without a scalar instruction.
+    k = float_from(bits_of(2.0**52) | np.int64(biased)) - (2.0**52 + _BIAS)
+    return float(k * math.log(2.0) + s * (low + u * u * high))

@@ -1,11 +1,10 @@
 """A layout's terms as a list of compiled loops, which the scoring kernel runs on each block of rows.
 
 Each term has a vectorised loop of its own, so a scan pays only for the terms in use. Those that
-usually come together share a loop, in which the cheap ones hide behind the logarithm's latency.
+usually come together share a loop, as long as their sums fit in the processor's registers.
 """
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -24,8 +23,8 @@ BLOCK = 512
 TOTAL = BLOCK  # where, after a term's values, their sum goes
 STRIDE = BLOCK + 8  # keeps the rows of a block on cache lines, and out of each other's cache sets
 
-# The rows of a block: these four, the layout's inputs, its constants, one for each term, and spare ones.
-W, Y, P, STATUS, FIRST_INPUT = range(5)
+# The rows of a block: these five, the layout's inputs, its constants, and one for each term.
+W, Y, P, STATUS, ONES, FIRST_INPUT = range(6)
 
 # The columns of a program's steps, and of its terms.
 ADDRESS, OUT_ROW, FIRST_OPERAND = range(3)
@@ -37,7 +36,7 @@ _MOST_OPERANDS = 5
 # A term that shares a loop takes the operands of the first, or some of them in a row.
 _USUAL_TERMS = (
     *(t.error, t.squared_error, t.absolute_error, t.absolute_truth),
-    *(t.relative_error, t.nonzero_weight, t.zero_truths, t.squared_log_error, t.outside_log_domain),
+    *(t.relative_error, t.nonzero_weight, t.zero_truths, t.outside_log_domain),
 )
 
 
@@ -55,7 +54,6 @@ class Program:
     constants: dict[int, float]  # by the block's row
     joint: bool
     block_rows: int
-    pending_width: int
 
 
 @functools.lru_cache(maxsize=256)
@@ -75,10 +73,9 @@ def program_for(layout: Layout) -> Program:
         steps=_ints([_step(loop, rows) for loop in loops]),
         terms=_ints(places),
         lanes=_ints(lanes),
-        constants={rows[constant]: constant for constant in constants},
+        constants={ONES: 1.0} | {rows[constant]: constant for constant in constants},
         joint=layout.joint,
-        block_rows=FIRST_INPUT + len(filled) + math.ceil(len(lanes) * LANES / STRIDE),
-        pending_width=len(lanes) + LANES * (2 if layout.joint else 1),
+        block_rows=FIRST_INPUT + len(filled),
     )
 
 
@@ -130,7 +127,7 @@ def _call_before(rest: Callable[..., Any], formula: Formula, first: int, end: in
     @inner
     def fill_row(totals: Any, out: Pointer, at: int, operands: Any) -> Any:
         out[at] = value = formula(*operands[first:end])
-        return (_plus(totals[0], value),) + rest(totals[1:], out, at + STRIDE, operands)  # noqa: RUF005
+        return (plus(totals[0], value),) + rest(totals[1:], out, at + STRIDE, operands)  # noqa: RUF005
 
     return fill_row
 
@@ -141,5 +138,5 @@ def _no_more(totals: Any, out: Pointer, at: int, operands: Any) -> Any:
 
 
 @reordering
-def _plus(total: float, value: float) -> float:
+def plus(total: float, value: float) -> float:
     return total + value

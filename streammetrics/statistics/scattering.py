@@ -2,27 +2,31 @@
 
 A table's row is wide, and its compensated sums are slow. So each group also has a pending row of
 plain sums, which is flushed into the table when it has gathered a block's worth of rows. It holds
-the terms, in lanes so that one vector addition takes eight, and then sums for the moments.
+sums for the moments, and then the terms. Stores bound the speed, so each one adds a vector of lanes.
 """
 
 import numpy as np
 
-from streammetrics.kernels.compiling import Floats2, Ints, Ints2, OutFloats, OutFloats2, Pointer, inner, kernel
-from streammetrics.kernels.intrinsics import LANES, add_lanes, address_of, prefetch, transpose
+from streammetrics.kernels.compiling import Floats, Floats2, Ints, Ints2, OutFloats, OutFloats2, Pointer, inner, kernel
+from streammetrics.kernels.intrinsics import LANES, LINE, add_columns, add_lanes, address_of, bits_of, prefetch
 from streammetrics.statistics.moments import JOINT_SPREAD, PREDICTION_SPREAD, TRUTH_SPREAD, add_centre, add_moments
 from streammetrics.statistics.program import BLOCK, KIND, LANE, MAXIMUM, NO_LANE, ROW, STRIDE, TOTAL, P, W, Y
 from streammetrics.statistics.sums import add, add_sum
 
 _AHEAD = 32  # rows by which fetching leads adding
 _CACHED_FLOATS = 1 << 16
-_ROW_COUNT = 0  # the first term
 
-# Sums of w, w dy and w dy², where dy is the truth less a pivot, then the same for the prediction.
-_WEIGHT, _LIMIT, _Y_PIVOT, _Y, _YY, _P_PIVOT, _P, _PP, _YP = range(9)
+# Sums of 1, w, w dy and w dy², where dy is the truth less a pivot. Joint moments add those of the prediction.
+_ROWS, _WEIGHT, _Y, _YY, _LIMIT, _Y_PIVOT, _P_PIVOT = range(7)
+_P, _PP, _YP = range(8, 11)
 
 # A pivot is the mean of some rows. It moves before the others outweigh those this many times, so
 # the sum of squares is never more than 17 times the spread, and centring it costs four bits.
 _LEVERAGE = 16
+
+
+def pending_width(lanes: int, joint: bool) -> int:
+    return LANES * (3 if joint else 2) + lanes
 
 
 @inner
@@ -37,11 +41,19 @@ def scatter(
     table: OutFloats2,
 ) -> None:
     """`pending` and `table` are one model's, with a row for each group."""
-    # With constants for the usual layout, the same code compiles to a loop with no inner loops.
-    if len(lanes) == LANES and not joint:
-        _add_pending(block, terms, lanes, False, LANES, 2 * LANES, keys, count, pending, table)
-    else:
-        _add_pending(block, terms, lanes, joint, len(lanes), pending.shape[1], keys, count, pending, table)
+    first_lane, done = pending.shape[1] - len(lanes), 0
+    while True:
+        if joint:  # a constant, so that each loop is compiled without a test in it
+            done = _add_moments(block, True, keys, done, count, pending)
+        else:
+            done = _add_moments(block, False, keys, done, count, pending)
+        if done == count:
+            break
+        if pending[keys[done], _ROWS] >= BLOCK:
+            _flush(pending[keys[done]], terms, joint, first_lane, table[keys[done]])
+        _move_pivots(address_of(pending, keys[done] * pending.shape[1]), joint, block, done)
+    for lane in range(0, len(lanes), LANES):
+        _add_terms(block, lanes[lane:], keys, count, address_of(pending, first_lane + lane), pending.shape[1])
     for term in range(len(terms)):
         values, at = block[terms[term, ROW]], np.uint64(table.shape[1] - 2 * (len(terms) - term))
         if terms[term, KIND] == MAXIMUM:
@@ -54,62 +66,59 @@ def scatter(
 
 
 @inner
-def _add_pending(
-    block: OutFloats2,
-    terms: Ints2,
-    lanes: Ints,
-    joint: bool,
-    sums_at: int,
-    width: int,
-    keys: Ints,
-    count: int,
-    pending: OutFloats2,
-    table: OutFloats2,
-) -> None:
-    w, y, p, spare = block[W], block[Y], block[P], block.size - sums_at * LANES
-    for low in range(0, count, LANES):
-        for lane in range(0, sums_at, LANES):
-            transpose(block, STRIDE, lanes, lane, low, block, spare + lane * LANES)
-        if pending.size > _CACHED_FLOATS and low + _AHEAD + LANES <= len(keys):
-            for i in range(LANES):
-                for line in range(0, width, LANES):
-                    prefetch(pending, keys[np.uint64(low + _AHEAD + i)] * width + line)
-        for i in range(min(LANES, count - low)):
-            at = np.uint64(low + i)
-            row = address_of(pending, keys[at] * width)
-            if row[_ROW_COUNT] >= BLOCK:
-                _flush(pending[keys[at]], terms, joint, sums_at, table[keys[at]])
-            for lane in range(0, sums_at, LANES):
-                add_lanes(row, lane, block, spare + (lane + i) * LANES)
-            _add_moments(address_of(row, sums_at), joint, w[at], y[at], p[at])
+def _add_moments(block: Floats2, joint: bool, keys: Ints, first: int, count: int, pending: OutFloats2) -> int:
+    """Stops at a row whose group must first be flushed or get new pivots, and returns its number."""
+    ws, ys, ps, width = block[W], block[Y], block[P], pending.shape[1]
+    fetches_until = len(keys) - _AHEAD if pending.size > _CACHED_FLOATS else 0
+    for row in range(first, count):
+        if row < fetches_until:
+            coming = keys[np.uint64(row + _AHEAD)] * width
+            prefetch(pending, coming)
+            prefetch(pending, coming + width - 1)
+        i = np.uint64(row)
+        w, sums = ws[i], address_of(pending, keys[i] * width)
+        if sums[_ROWS] >= BLOCK or sums[_WEIGHT] + w > sums[_LIMIT]:
+            return row
+        dy = ys[i] - sums[_Y_PIVOT]
+        add_lanes(sums, _ROWS, 1.0, w, w * dy, w * dy * dy)
+        if joint:
+            dp = ps[i] - sums[_P_PIVOT]
+            add_lanes(sums, _P, w * dp, w * dp * dp, w * dy * dp, 0.0)
+    return count
 
 
 @inner
-def _add_moments(sums: Pointer, joint: bool, w: float, y: float, p: float) -> None:
-    held = sums[_WEIGHT]
-    if held + w > sums[_LIMIT]:
-        y_pivot = y if w > held else sums[_Y_PIVOT] + sums[_Y] / held
-        p_pivot = p if w > held else sums[_P_PIVOT] + sums[_P] / held
+def _add_terms(block: Floats2, rows: Ints, keys: Ints, count: int, sums: Pointer, width: int) -> None:
+    """Add one vector of terms, which are in these rows of the block. `sums` are their lanes in the first group."""
+    a, b = address_of(block, rows[0] * STRIDE), address_of(block, rows[1] * STRIDE)
+    c, d = address_of(block, rows[2] * STRIDE), address_of(block, rows[3] * STRIDE)
+    whole = count - count % LANES
+    for i in range(0, whole, LANES):
+        k0, k1, k2, k3 = keys[np.uint64(i)], keys[np.uint64(i + 1)], keys[np.uint64(i + 2)], keys[np.uint64(i + 3)]
+        add_columns(a, b, c, d, i, sums, k0 * width, k1 * width, k2 * width, k3 * width)
+    for i in range(whole, count):
+        add_lanes(sums, keys[i] * width, a[i], b[i], c[i], d[i])
+
+
+@inner
+def _move_pivots(sums: Pointer, joint: bool, block: Floats2, row: int) -> None:
+    """To the mean so far, or to a row that outweighs all before it."""
+    held, w = sums[_WEIGHT], block[W, row]
+    if held + w > 0:
+        y_pivot = block[Y, row] if w > held else sums[_Y_PIVOT] + sums[_Y] / held
+        p_pivot = block[P, row] if w > held or not joint else sums[_P_PIVOT] + sums[_P] / held
         _shift(sums, joint, y_pivot - sums[_Y_PIVOT], p_pivot - sums[_P_PIVOT])
         sums[_LIMIT], sums[_Y_PIVOT], sums[_P_PIVOT] = _LEVERAGE * max(held, w), y_pivot, p_pivot
-    dy = y - sums[_Y_PIVOT]
-    sums[_WEIGHT] = held + w
-    sums[_Y] += w * dy
-    sums[_YY] += w * dy * dy
-    if joint:
-        dp = p - sums[_P_PIVOT]
-        sums[_P] += w * dp
-        sums[_PP] += w * dp * dp
-        sums[_YP] += w * dy * dp
 
 
 @inner
 def _shift(sums: Pointer, joint: bool, y_step: float, p_step: float) -> None:
     """Make the sums what they would be had the pivots been further by these steps."""
-    y_before, p_before = sums[_Y], sums[_P]
+    y_before = sums[_Y]
     sums[_Y] -= y_step * sums[_WEIGHT]
     sums[_YY] -= y_step * (y_before + sums[_Y])
     if joint:
+        p_before = sums[_P]
         sums[_P] -= p_step * sums[_WEIGHT]
         sums[_PP] -= p_step * (p_before + sums[_P])
         sums[_YP] -= y_step * sums[_P] + p_step * y_before
@@ -118,43 +127,62 @@ def _shift(sums: Pointer, joint: bool, y_step: float, p_step: float) -> None:
 @kernel
 def flush_pending(pending: OutFloats2, terms: Ints2, lanes: Ints, joint: bool, table: OutFloats2) -> None:
     for group in range(len(table)):
-        if pending[group, _ROW_COUNT]:
-            _flush(pending[group], terms, joint, len(lanes), table[group])
+        if pending[group, _ROWS]:
+            _flush(pending[group], terms, joint, pending.shape[1] - len(lanes), table[group])
 
 
 @kernel
 def flush_into(
-    pending: OutFloats2, table: Floats2, terms: Ints2, lanes: Ints, joint: bool, targets: Ints, out: OutFloats2
+    pending: OutFloats2,
+    table: Floats2,
+    terms: Ints2,
+    lanes: Ints,
+    joint: bool,
+    groups: Ints,
+    targets: Ints,
+    out: OutFloats2,
 ) -> None:
-    """Add each group, with its pending sums, to its row of another table."""
+    """Add each of these groups, with its pending sums, to its row of another table."""
     width = out.shape[1]
-    for group in range(len(targets)):
-        for line in range(0, width, LANES):
-            prefetch(out, targets[min(group + LANES, len(targets) - 1)] * width + line)
-        own, target = table[group], out[targets[group]]
-        add_moments(target, own, joint)
-        for term in range(len(terms)):
-            at = width - 2 * (len(terms) - term)
-            if terms[term, KIND] == MAXIMUM:
-                target[at] = max(target[at], own[at])
-            else:
-                add_sum(target, own, at)
-        if pending[group, _ROW_COUNT]:
-            _flush(pending[group], terms, joint, len(lanes), target)
+    for i in range(len(groups)):
+        for line in range(0, width, LINE):
+            prefetch(out, targets[groups[min(i + LINE, len(groups) - 1)]] * width + line)
+        own, target = table[groups[i]], out[targets[groups[i]]]
+        if not _is_blank(own):  # as it mostly is, where groups are many
+            add_moments(target, own, joint)
+            for term in range(len(terms)):
+                at = width - 2 * (len(terms) - term)
+                if terms[term, KIND] == MAXIMUM:
+                    target[at] = max(target[at], own[at])
+                else:
+                    add_sum(target, own, at)
+        if pending[groups[i], _ROWS]:
+            _flush(pending[groups[i]], terms, joint, pending.shape[1] - len(lanes), target)
 
 
 @inner
-def _flush(row: OutFloats, terms: Ints2, joint: bool, sums_at: int, target: OutFloats) -> None:
-    first_at, sums = len(target) - 2 * len(terms), address_of(row, sums_at)
-    y_offset, p_offset = sums[_Y] / sums[_WEIGHT], sums[_P] / sums[_WEIGHT]
-    _shift(sums, joint, y_offset, p_offset)
-    add_centre(target, joint, sums[_WEIGHT], sums[_Y_PIVOT], y_offset, sums[_P_PIVOT], p_offset)
-    add(target, TRUTH_SPREAD, sums[_YY])
-    if joint:
-        add(target, PREDICTION_SPREAD, sums[_PP])
-        add(target, JOINT_SPREAD, sums[_YP])
+def _is_blank(row: Floats) -> bool:
+    bits = 0
+    for at in range(len(row)):
+        bits |= bits_of(row[at])
+    return not bits
+
+
+@inner
+def _flush(row: OutFloats, terms: Ints2, joint: bool, first_lane: int, target: OutFloats) -> None:
+    first_at, sums = len(target) - 2 * len(terms), address_of(row, 0)
+    weight = sums[_WEIGHT]
+    if weight > 0:
+        y_offset = sums[_Y] / weight
+        p_offset = sums[_P] / weight if joint else 0.0
+        _shift(sums, joint, y_offset, p_offset)
+        add_centre(target, joint, weight, sums[_Y_PIVOT], y_offset, sums[_P_PIVOT], p_offset)
+        add(target, TRUTH_SPREAD, sums[_YY])
+        if joint:
+            add(target, PREDICTION_SPREAD, sums[_PP])
+            add(target, JOINT_SPREAD, sums[_YP])
     for term in range(len(terms)):
         if terms[term, LANE] != NO_LANE:
-            add(target, first_at + 2 * term, row[terms[term, LANE]])
+            add(target, first_at + 2 * term, row[first_lane + terms[term, LANE]])
     for at in range(len(row)):
         row[at] = 0.0

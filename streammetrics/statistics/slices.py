@@ -1,28 +1,24 @@
-"""The grouping by slices: each column's values on their own, with numbers and times on a grid.
-
-A number's bin is its float with some low bits dropped. Bits are dropped only while a column occupies too many bins, so
-the grid resolves narrow ranges and long tails alike, and depends on the values but not on their order.
-"""
+"""The grouping by slices: each column's values on their own, with numbers and times on a grid."""
 
 from __future__ import annotations
 
+import collections
+import itertools
+from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from streammetrics.kernels.compiling import Floats, Ints, OutInts, kernel
-from streammetrics.kernels.intrinsics import bits_of
+from streammetrics.kernels.compiling import Floats, Ints, OutInts
 from streammetrics.keys.groups import Grouper
-from streammetrics.keys.index import Index
 from streammetrics.keys.values import as_text
+from streammetrics.statistics.grids import NO_VALUE, Grid, bits_to_drop
 from streammetrics.statistics.table import Table
 
-MOST_BINS, MOST_TEXTS = 512, 1000
+MOST_TEXTS = 1000
 KEYS = {"column": pl.String, "kind": pl.Int64, "dropped": pl.Int64, "bin": pl.Int64, "text": pl.String}
-_NO_VALUE = np.iinfo(np.int64).min  # as a bin
-_SAMPLE = 4096
 
 
 class Kind(IntEnum):
@@ -45,155 +41,102 @@ class Cells(NamedTuple):
     rows: Ints | None = None  # if not all
 
 
-class _Key(NamedTuple):
+class _Keys(NamedTuple):
+    """Those of some slices of one column."""
+
     column: str
-    kind: int
-    dropped: int = 0
-    bin: int = 0
-    text: str | None = None
+    kinds: Ints
+    dropped: int
+    bins: Ints
+    texts: Sequence[str | None]
 
 
 class SliceNumbers:
     """Gives each of a thread's slices a row. When a grid gets coarser its old rows stay, and are merged at the end."""
 
     def __init__(self, columns: tuple[str, ...]) -> None:
-        self._columns = columns
-        self._keys: list[_Key] = []
-        self._grids: dict[tuple[str, Kind], _Grid] = {}
+        self.size, self._columns = 0, columns
+        self._keys: list[_Keys] = []
+        self._grids: dict[tuple[str, Kind], Grid] = collections.defaultdict(Grid)
         self._texts: dict[str, dict[str | None, int]] = {column: {} for column in columns}
-        self._left_out: dict[str, Ints] = {}
-
-    @property
-    def size(self) -> int:
-        return len(self._keys)
+        self._left_out: dict[str, int] = {}
 
     def number(self, by_column: list[list[Cells]], count: int) -> np.ndarray:
         """For each column, each row's slice."""
         out = np.empty((len(self._columns), count), dtype=np.int64)
         for column, kinds, own in zip(self._columns, by_column, out, strict=True):
             for cells in kinds:
-                covered = count if cells.rows is None else len(cells.rows)
-                slices, places = self._slices_of(column, cells) or self._leave_out(column, covered)
-                if cells.rows is None:
-                    _look_up(slices, places, own)
-                else:
-                    own[cells.rows] = slices[places]
+                slices = own if cells.rows is None else np.empty(len(cells.rows), dtype=np.int64)
+                if not self._place(column, cells, slices):
+                    slices[:] = self._leave_out(column)
+                if cells.rows is not None:
+                    own[cells.rows] = slices
         return out
 
     def keys(self) -> pl.DataFrame:
-        return pl.DataFrame(self._keys, KEYS, orient="row")
+        columns, kinds, dropped, bins, texts = zip(*self._keys, strict=True)
+        owners = np.arange(len(bins)).repeat([len(own) for own in bins])
+        values = (
+            pl.Series(columns).gather(owners),
+            np.concatenate(kinds),
+            np.take(dropped, owners),
+            np.concatenate(bins),
+            [text for own in texts for text in own],
+        )
+        return pl.DataFrame(dict(zip(KEYS, values, strict=True)), KEYS)
 
-    def _slices_of(self, column: str, cells: Cells) -> tuple[Ints, Ints] | None:
-        """Some slices, and each cell's place among them. None if the column is to be left out."""
+    def _place(self, column: str, cells: Cells, out: OutInts) -> bool:
+        """Fill in each cell's slice, unless the column is to be left out."""
         if cells.kind == Kind.LEFT_OUT or column in self._left_out:
-            return None
+            return False
         if isinstance(cells.values, pl.Series):
-            return self._of_texts(column, cells.values)
-        grid = self._grids.setdefault((column, cells.kind), _Grid())
-        places, new = grid.place(cells.values)
-        if len(new):
-            keys = [
-                _Key(column, int(Kind.NULL if own == _NO_VALUE else cells.kind), grid.dropped, own)
-                for own in new.tolist()
-            ]
-            grid.rows = np.append(grid.rows, self._add(keys))
-        return grid.rows, places
+            return self._place_texts(column, cells.values, out)
+        grid = self._grids[column, cells.kind]
+        if len(new := grid.place(cells.values, self.size, out)):
+            kinds = np.where(new == NO_VALUE, Kind.NULL, cells.kind)
+            self._add(_Keys(column, kinds, grid.dropped, new, [None] * len(new)))
+        return True
 
-    def _of_texts(self, column: str, texts: pl.Series) -> tuple[Ints, Ints] | None:
+    def _place_texts(self, column: str, texts: pl.Series, out: OutInts) -> bool:
         grouper, known = Grouper(1), self._texts[column]
         places = grouper.number([texts])
         distinct = as_text(grouper.keys().to_series()).cast(pl.String)
-        if distinct.drop_nulls().n_unique() > MOST_TEXTS:
-            return None
-        new = [text for text in dict.fromkeys(distinct) if text not in known]
-        keys = [_Key(column, int(Kind.NULL if text is None else Kind.TEXT), text=text) for text in new]
-        known.update(zip(new, self._add(keys).tolist(), strict=True))
-        if len(known) - (None in known) > MOST_TEXTS:
-            return None
-        return np.array([known[text] for text in distinct], dtype=np.int64), places
+        if len(distinct) - distinct.null_count() > MOST_TEXTS and distinct.drop_nulls().n_unique() > MOST_TEXTS:
+            return False
+        if new := [text for text in dict.fromkeys(distinct) if text not in known]:
+            known.update(zip(new, itertools.count(self.size)))
+            kinds = np.array([Kind.NULL if text is None else Kind.TEXT for text in new])
+            self._add(_Keys(column, kinds, 0, np.zeros_like(kinds), new))
+        np.take([known[text] for text in distinct], places, out=out, mode="clip")  # a check would cost a copy
+        return len(known) - (None in known) <= MOST_TEXTS
 
-    def _leave_out(self, column: str, count: int) -> tuple[Ints, Ints]:
+    def _leave_out(self, column: str) -> int:
         if column not in self._left_out:
-            self._left_out[column] = self._add([_Key(column, int(Kind.LEFT_OUT))])
-        return self._left_out[column], np.zeros(count, dtype=np.int64)
+            self._left_out[column] = self.size
+            self._add(_Keys(column, np.array([Kind.LEFT_OUT]), 0, np.array([0]), [None]))
+        return self._left_out[column]
 
-    def _add(self, keys: list[_Key]) -> Ints:
-        self._keys += keys
-        return np.arange(self.size - len(keys), self.size)
-
-
-class _Grid:
-    def __init__(self) -> None:
-        self._restart(0)
-
-    def place(self, values: Floats) -> tuple[Ints, Ints]:
-        """Each value's place among the bins, and the bins that are new."""
-        if not self._index.size:  # a sample spares most of the hashing at too fine a grid
-            self._coarsen(_bins(values[:_SAMPLE], self.dropped))
-        while True:
-            known, places = self._index.size, self._index.number(_bins(values, self.dropped)[None])
-            bins = self._index.words()[0]
-            if len(bins) <= MOST_BINS + 1:
-                return places, bins[known:]
-            self._coarsen(bins)
-
-    def _coarsen(self, bins: Ints) -> None:
-        self._restart(self.dropped + _bits_to_drop(bins[bins != _NO_VALUE]))
-
-    def _restart(self, dropped: int) -> None:
-        self.dropped, self._index, self.rows = dropped, Index(1), np.empty(0, dtype=np.int64)
+    def _add(self, keys: _Keys) -> None:
+        self._keys.append(keys)
+        self.size += len(keys.bins)
 
 
 def on_one_grid(table: Table) -> Table:
     """Each column's rows on the finest grid that has few enough bins, with equal slices merged."""
     keys = table.keys.cast(KEYS)  # type: ignore[arg-type]
     kinds, dropped, bins = (keys[name].to_numpy().copy() for name in ("kind", "dropped", "bin"))
-    for rows in keys.with_row_index().group_by("column").agg("index")["index"]:
+    by_column = keys.with_row_index().group_by("column").agg("index", pl.col("text").drop_nulls().n_unique())
+    for rows, texts in zip(by_column["index"], by_column["text"], strict=True):
         own = rows.to_numpy()
-        texts = keys["text"].gather(rows).drop_nulls().n_unique()
         if texts > MOST_TEXTS or (kinds[own] == Kind.LEFT_OUT).any():
             kinds[own] = Kind.LEFT_OUT
-        for kind in set(kinds[own][kinds[own] < Kind.TEXT].tolist()):
+        for kind in np.flatnonzero(np.bincount(kinds[own])[: Kind.TEXT]):
             alike = own[kinds[own] == kind]
             coarsest = dropped[alike].max()
-            coarsest += _bits_to_drop(bins[alike] >> (coarsest - dropped[alike]))
+            coarsest += bits_to_drop(bins[alike] >> (coarsest - dropped[alike]))
             bins[alike] >>= coarsest - dropped[alike]
             dropped[alike] = coarsest
     is_binned = kinds < Kind.TEXT
     texts_kept = keys["text"].set(pl.Series(kinds != Kind.TEXT), None)
     columns = {"kind": kinds, "dropped": dropped * is_binned, "bin": bins * is_binned, "text": texts_kept}
     return table.rekeyed(pl.DataFrame({"column": keys["column"], **columns}))
-
-
-def lowest_of(bins: Ints, dropped: Ints | int) -> Floats:
-    """The smallest value in each bin."""
-    ordered = bins << dropped
-    lowest: Floats = np.copysign(abs(ordered).view(np.float64), ordered)
-    return lowest
-
-
-def _bits_to_drop(bins: Ints) -> int:
-    """Neighbouring bins stay apart for as long as a bit in which they differ is kept."""
-    ordered = np.sort(bins)
-    differences = np.sort((ordered[1:] ^ ordered[:-1]).view(np.uint64))
-    return int(differences[-MOST_BINS]).bit_length() if len(differences) >= MOST_BINS else 0
-
-
-def _bins(values: Floats, dropped: int) -> Ints:
-    bins = np.empty(len(values), dtype=np.int64)
-    _bin_values(np.ascontiguousarray(values), dropped, bins)
-    return bins
-
-
-@kernel
-def _bin_values(values: Floats, dropped: int, out: OutInts) -> None:
-    for i in range(len(values)):
-        magnitude = bits_of(abs(values[i]))
-        ordered = -magnitude if values[i] < 0 else magnitude
-        out[i] = ordered >> dropped if values[i] == values[i] else _NO_VALUE
-
-
-@kernel
-def _look_up(slices: Ints, places: Ints, out: OutInts) -> None:
-    for i in range(len(places)):
-        out[i] = slices[np.uint64(places[i])]

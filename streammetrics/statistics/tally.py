@@ -6,13 +6,14 @@ import numpy as np
 import polars as pl
 
 from streammetrics.kernels.compiling import Ints, Ints2, OutFloats2
+from streammetrics.resources.threads import ordered_map
 from streammetrics.statistics import terms
 from streammetrics.statistics.collectors import BY_GROUP, OVER_ALL_ROWS, Collector, ModelRows
 from streammetrics.statistics.contract import Statistic
 from streammetrics.statistics.layout import JOINT_MOMENTS, NEWEST_TIME, TRUTH_MOMENTS, Layout
 from streammetrics.statistics.moments import JointMoments, Moments
 from streammetrics.statistics.program import program_for
-from streammetrics.statistics.scattering import flush_into, flush_pending
+from streammetrics.statistics.scattering import flush_into, flush_pending, pending_width
 from streammetrics.statistics.scoring import NO_SLICES, ONE_GROUP, Target, aligned_zeros, score
 from streammetrics.statistics.sums import Maximum, Sum
 from streammetrics.statistics.table import NO_KEYS, Table, group_in_order
@@ -28,6 +29,7 @@ class Tally:
 
     def __init__(self, layout: Layout, models: int, keyed: bool, timed: bool = True) -> None:
         self._layout, self._program, self._keyed = layout, program_for(layout), keyed
+        self._pending_width = pending_width(len(self._program.lanes), layout.joint)
         self.size = 0 if keyed else 1
         self._targets = [Target(_NO_ROWS, np.zeros((self.size, layout.width))) for _ in range(models)]
         names = [name for name in layout.collected if name in BY_GROUP and (timed or name != NEWEST_TIME)]
@@ -36,7 +38,7 @@ class Tally:
     @property
     def group_bytes(self) -> int:
         """What each group takes, beside its collectors."""
-        return 8 * len(self._targets) * (self._layout.width + self._program.pending_width)
+        return 8 * len(self._targets) * (self._layout.width + self._pending_width)
 
     @property
     def nbytes(self) -> int:
@@ -46,10 +48,10 @@ class Tally:
         """Make room for this many groups, ahead of a batch of this many rows."""
         if size > len(self._targets[0].table):
             # Pages of zeros cost no memory until they are written, so there is room to spare.
-            room = 3 * size if self.size or rows >= _ROOMY else size
+            room = 4 * size if self.size or rows >= _ROOMY else size
             for model, (pending, table) in enumerate(self._targets):
                 self._targets[model] = Target(
-                    _grown(pending[: self.size], room, self._program.pending_width),
+                    _grown(pending[: self.size], room, self._pending_width),
                     _grown(table[: self.size], room, self._layout.width),
                 )
         self.size = size
@@ -87,21 +89,32 @@ class Tally:
         return Table(keys, models, statistics, distinct=not self._keyed)
 
     @staticmethod
-    def one_table(tallies: Sequence["Tally"], keys: Sequence[pl.DataFrame]) -> Table:
+    def one_table(tallies: Sequence["Tally"], keys: Sequence[pl.DataFrame], threads: int) -> Table:
         """Of keyed tallies, which take no more rows. It is sorted, so that a result need not hold it again."""
-        layout, program, models = tallies[0]._layout, tallies[0]._program, len(tallies[0]._targets)
+        layout, models = tallies[0]._layout, len(tallies[0]._targets)
         groups, distinct = group_in_order(keys)
         cell_of = groups[:, None] * models + np.arange(models)
         cells, start = aligned_zeros(distinct.height * models, layout.width), 0
         for tally in tallies:
             for targets in cell_of[start : start + tally.size].T:
-                pending, table = tally._targets.pop(0)
-                flush_into(pending, table, program.terms, program.lanes, program.joint, targets.copy(), cells)
+                tally._empty_first_model(np.ascontiguousarray(targets), cells, threads)
             start += tally.size
         statistics, collected = statistics_in(cells, layout), [_collected(own._collectors, own.size) for own in tallies]
         for name, first in collected[0].items():
             statistics[name] = first.merged([own[name] for own in collected], cell_of.ravel(), len(cells))
         return Table(distinct, models, statistics)
+
+    def _empty_first_model(self, targets: Ints, cells: OutFloats2, threads: int) -> None:
+        """Add each group to its target among the cells, of which each thread takes a range."""
+        program, (pending, table) = self._program, self._targets.pop(0)
+        shares = threads if len(targets) >= _ROOMY else 1
+        owners = targets * shares // len(cells)
+
+        def flush(share: int) -> None:
+            groups = np.flatnonzero(owners == share)
+            flush_into(pending, table, program.terms, program.lanes, program.joint, groups, targets, cells)
+
+        list(ordered_map(flush, range(shares), shares))
 
     def _collect(self, model: int, rows: ModelRows, groupings: list[Ints]) -> None:
         for collectors in self._collectors.values():
@@ -165,5 +178,6 @@ def _collected(collectors: Mapping[str, list[Collector]], groups: int) -> dict[s
 
 def _grown(rows: OutFloats2, height: int, width: int) -> OutFloats2:
     grown = aligned_zeros(height, width)
-    grown[: len(rows), : rows.shape[1]] = rows
+    if rows.any():
+        grown[: len(rows)] = rows
     return grown

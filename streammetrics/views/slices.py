@@ -19,7 +19,8 @@ from streammetrics.metrics.names import metric
 from streammetrics.metrics.student import student_t
 from streammetrics.sources.numbers import MISSING
 from streammetrics.statistics import layout, terms
-from streammetrics.statistics.slices import KEYS, MOST_TEXTS, Kind, lowest_of
+from streammetrics.statistics.grids import lowest_of
+from streammetrics.statistics.slices import KEYS, MOST_TEXTS, Kind
 from streammetrics.statistics.table import SLICES, Table
 from streammetrics.text import printable
 from streammetrics.views.scores import Scores
@@ -49,12 +50,7 @@ class _Slice(NamedTuple):
 
 def slices_of(scores: Scores) -> Slices:
     table, notes = _usable(scores)
-    found = [
-        each
-        for _, own in table.keys.with_row_index("row").group_by("column", maintain_order=True)
-        for each in _cut(own, table)
-    ]
-    found.sort(key=lambda each: each.column)
+    found = list(_cut(table))
     sources = np.concatenate([np.empty(0, np.int64), *(each.rows for each in found)])
     targets = np.arange(len(found)).repeat([len(each.rows) for each in found])
     totals = scores.estimator.totals_of(table.regrouped(sources, targets, pl.DataFrame(height=len(found))))
@@ -128,24 +124,28 @@ def _all_rows(table: Table) -> Values:
     return np.asarray(np.sum([table.values(count.name)[:, 0] for count in layout.COUNTS], axis=0))
 
 
-def _cut(keys: pl.DataFrame, table: Table) -> Iterator[_Slice]:
-    """One column's slices."""
-    column, is_binned = keys["column"][0], keys["kind"] < int(Kind.TEXT)
-    is_null = keys["kind"] == int(Kind.NULL)
-    if is_binned.any():  # among numbers or times, NA is no text
-        is_null |= keys["text"].str.to_lowercase().is_in(MISSING).fill_null(False)
-    for (kind,), bins in keys.filter(is_binned).sort("kind", "bin").group_by("kind", maintain_order=True):
-        yield from _ranges(column, Kind(kind), bins, table)
-    for row, text in keys.filter(~is_binned & ~is_null).sort("text").select("row", "text").iter_rows():
-        yield _Slice(np.array([row]), column, f"{column} = {key_value(text if text.strip() else repr(text))}")
-    if is_null.any():
-        yield _Slice(keys.filter(is_null)["row"].to_numpy().astype(np.int64), column, f"{column} is null")
+def _cut(table: Table) -> Iterator[_Slice]:
+    """Column by column: its ranges, its texts, and its nulls."""
+    kind, counts = pl.col("kind"), table.rows_scored().max(axis=1)
+    # Among numbers or times, NA is no text.
+    is_missing = pl.col("text").str.to_lowercase().is_in(MISSING) & (kind < int(Kind.TEXT)).any().over("column")
+    keys = table.keys.with_columns(
+        row=np.arange(table.height), kind=pl.when(is_missing).then(int(Kind.NULL)).otherwise(kind)
+    )
+    alike = keys.sort("column", "kind", "bin", "text").group_by("column", "kind", "dropped", maintain_order=True).all()
+    for column, own_kind, dropped, bins, texts, rows in zip(*alike, strict=True):
+        rows = rows.to_numpy()
+        if own_kind == Kind.NULL:
+            yield _Slice(rows, column, f"{column} is null")
+        elif own_kind == Kind.TEXT:
+            for row, text in zip(rows, texts, strict=True):
+                yield _Slice(np.array([row]), column, f"{column} = {key_value(text if text.strip() else repr(text))}")
+        else:
+            yield from _ranges(column, Kind(own_kind), dropped, bins.to_numpy(), rows, counts[rows])
 
 
-def _ranges(column: str, kind: Kind, keys: pl.DataFrame, table: Table) -> Iterator[_Slice]:
-    rows, bins, dropped = keys["row"].to_numpy().astype(np.int64), keys["bin"].to_numpy(), keys["dropped"][0]
-    lowest = lowest_of(bins, dropped)
-    starts = _cuts(table.rows_scored().max(axis=1)[rows], bins)
+def _ranges(column: str, kind: Kind, dropped: int, bins: Ints, rows: Ints, counts: Values) -> Iterator[_Slice]:
+    lowest, starts = lowest_of(bins, dropped), _cuts(counts, bins)
     for start, end in itertools.pairwise([0, *starts, len(rows)]):
         low, high = (_edge(kind, lowest[at]) if 0 < at < len(rows) else None for at in (start, end))
         if not dropped and end - start == 1:

@@ -68,7 +68,7 @@ def test_int96_times_are_what_their_writer_says_they_were(score, here, zone):
 def test_row_groups_of_any_size_are_streamed(groups, refusal, here, monkeypatch, keys, row_group):
     monkeypatch.setattr("streammetrics.sources.parquet.SMALL_ROWS", 1)
     monkeypatch.setattr("streammetrics.sources.runs.SMALL_ROWS", 1)
-    monkeypatch.setattr("streammetrics.sources.runs.DECODED_ROWS", 4)
+    monkeypatch.setattr("streammetrics.sources.runs.BATCH_ROWS", 4)
     table = {"P": [1, 3] * 25, "k": keys * 25, "y": [0] * 50, "x": [0] * 44 + [float("inf")] * 6, "y.z": [1] * 50}
     pq.write_table(pa.table(table), "a.parquet", row_group_size=row_group)
     assert groups("a.parquet") == {keys[0]: 1, keys[1]: 3}

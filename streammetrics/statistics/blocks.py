@@ -1,0 +1,90 @@
+"""Filling a block: its rows are checked and copied in, and then a program's loops work out their terms."""
+
+import math
+
+from streammetrics.kernels.compiling import Floats, Ints, Ints2, OutFloats, OutFloats2, Pointer, inner
+from streammetrics.kernels.intrinsics import LARGEST, call_at, floats_at
+from streammetrics.statistics.program import ADDRESS, BLOCK, FIRST_INPUT, FIRST_OPERAND, ONES, OUT_ROW, STATUS, P, W, Y
+from streammetrics.statistics.term import HARMLESS, NO_PREDICTION, NO_TRUTH, SCORED, WEIGHTLESS
+
+# What a block holds: a value that is refused, some rows that are not scored, or only rows that are.
+WRONG, GAPS, COMPLETE = range(3)
+
+
+@inner
+def fill_block(
+    y: Floats,
+    p: Floats,
+    w: Floats,
+    inputs: Ints,
+    start: int,
+    steps: Ints2,
+    block: OutFloats2,
+    before: int,
+) -> int:
+    """With the rows from `start`. Returns what it holds now, given what it held `before`."""
+    count = min(BLOCK, len(y) - start)
+    # Most blocks are plain copies, but one with gaps is mostly followed by another.
+    is_copied = before == COMPLETE and _copy(y[start:], p[start:], w[start:], count, block)
+    holds = COMPLETE if is_copied else _load(y[start:], p[start:], w[start:] if len(w) else block[ONES], count, block)
+    for number in range(len(inputs)):
+        if not _load_input(floats_at(inputs[number], start), count, block[W], block[FIRST_INPUT + number]):
+            return WRONG
+    # The first step counts rows by status, which comes out the same for every complete block.
+    first_step = 1 if is_copied and count == BLOCK else 0
+    for i in range(first_step, len(steps)):
+        _run_step(steps[i], count, block)
+    return holds
+
+
+@inner
+def _run_step(step: Ints, count: int, block: OutFloats2) -> None:
+    rows = step[FIRST_OPERAND:]
+    a, b, c, d, e = block[rows[0]], block[rows[1]], block[rows[2]], block[rows[3]], block[rows[4]]
+    call_at(step[ADDRESS], count, block[step[OUT_ROW]], a, b, c, d, e)
+
+
+@inner
+def _copy(y: Floats, p: Floats, w: Floats, count: int, block: OutFloats2) -> bool:
+    """Copy rows as they are, over those of a complete block. Returns whether all can be scored so."""
+    ws, ys, ps = block[W], block[Y], block[P]
+    odd = 0
+    for i in range(count):
+        truth, prediction = y[i], p[i]
+        ys[i], ps[i] = truth, prediction
+        odd += 0 if abs(truth) + abs(prediction) <= LARGEST else 1
+    for i in range(count if len(w) else 0):
+        ws[i] = weight = w[i]
+        odd += 0 if (weight > 0) & (weight <= LARGEST) else 1
+    return not odd
+
+
+@inner
+def _load(y: Floats, p: Floats, w: Floats, count: int, block: OutFloats2) -> int:
+    """Copy rows into the block, with harmless values in those that are not scored. Returns what it then holds."""
+    ws, ys, ps, statuses = block[W], block[Y], block[P], block[STATUS]
+    wrong = scored = 0
+    for i in range(count):
+        truth, prediction, weight = y[i], p[i], w[i]
+        is_present = (not math.isnan(truth)) & (not math.isnan(prediction))
+        is_scored = is_present & (weight > 0)
+        is_infinite = (abs(truth) > LARGEST) | (abs(prediction) > LARGEST) | (weight > LARGEST)
+        wrong += 1 if is_infinite | (weight < 0) | (math.isnan(weight) & is_present) else 0
+        scored += 1 if is_scored else 0
+        status = SCORED if weight > 0 else WEIGHTLESS
+        status = NO_PREDICTION if math.isnan(prediction) else status
+        statuses[i] = NO_TRUTH if math.isnan(truth) else status
+        ws[i] = weight if is_scored else 0.0
+        ys[i] = truth if is_scored else HARMLESS
+        ps[i] = prediction if is_scored else HARMLESS
+    return WRONG if wrong else COMPLETE if scored == count else GAPS
+
+
+@inner
+def _load_input(values: Pointer, count: int, w: Floats, out: OutFloats) -> bool:
+    wrong = 0
+    for i in range(count):
+        value = values[i]
+        wrong += 1 if abs(value) > LARGEST else 0
+        out[i] = value if w[i] > 0 else HARMLESS
+    return not wrong
