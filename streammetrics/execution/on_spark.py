@@ -102,7 +102,7 @@ def _score_files(tasks: list[worker.Task], partition: int, batches: Iterator[Any
 
 
 def _merge(task: worker.Task, partition: int, batches: Iterator[Any]) -> bytes | None:
-    from streammetrics.execution.outcomes import Total, packed
+    from streammetrics.execution.outcomes import Total, encoded
 
     spec = pickle.loads(task.work).spec
     total = Total(spec)
@@ -110,4 +110,4 @@ def _merge(task: worker.Task, partition: int, batches: Iterator[Any]) -> bytes |
         for outcome in batch["outcome"]:
             total.add(outcome.as_py())
     done = total.scan()
-    return packed(spec, done, "The data") if done.rows else None
+    return encoded(spec, done, "The data") if done.rows else None

@@ -24,6 +24,7 @@ class _Outcome(NamedTuple):
     files_with_rows: set[int]
     matches: Matches
     omissions: Omissions
+    remarks: list[str]
     place: str
     share: float
 
@@ -33,7 +34,7 @@ def perform(job: Job, tables: Any = None, place: str = "") -> bytes:
     files, numbers = list(job.files.values()), list(job.files)
     done = scan(job.spec, job.reading, Source(files) if files else Source(tables=tables, place=place))
     done.files_with_rows = {numbers[i] for i in done.files_with_rows} if files else set()
-    return packed(job.spec, done, files[0].name if files else place, job.share)
+    return encoded(job.spec, done, files[0].name if files else place, job.share)
 
 
 def attempt(job: Job, tables: Any, place: str) -> bytes:
@@ -44,9 +45,10 @@ def attempt(job: Job, tables: Any, place: str) -> bytes:
         return pickle.dumps(error)
 
 
-def packed(spec: Spec, done: Scan, place: str, share: float = 0.0) -> bytes:
+def encoded(spec: Spec, done: Scan, place: str, share: float = 0.0) -> bytes:
     data = bytes(state_format.encode(State(spec, canonical_tables(done.tables))))
-    return pickle.dumps(_Outcome(data, done.rows, done.files_with_rows, done.matches, done.omissions, place, share))
+    outcome = _Outcome(data, done.rows, done.files_with_rows, done.matches, done.omissions, done.remarks, place, share)
+    return pickle.dumps(outcome)
 
 
 class Total:
@@ -67,6 +69,7 @@ class Total:
         self._sum.rows += outcome.rows
         self._sum.files_with_rows |= outcome.files_with_rows
         self._sum.omissions.merge(outcome.omissions)
+        self._sum.remarks += [remark for remark in outcome.remarks if remark not in self._sum.remarks]
         if outcome.matches.predictions:
             # A label that one task left unused may have served another, so those are not counted.
             self._sum.matches = replace(

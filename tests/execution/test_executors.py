@@ -207,3 +207,15 @@ def test_a_forks_deputy_is_kept_replaced_if_it_dies_and_ends_with_the_pool(folde
     with contextlib.suppress(psutil.NoSuchProcess, psutil.TimeoutExpired):
         second.wait(10)
     assert not second.is_running() or second.status() == psutil.STATUS_ZOMBIE
+
+
+def test_notes_about_listing_the_labels_come_back_from_workers(here):
+    (here / "labels").mkdir()
+    (here / "labels" / "a.csv").write_text("id,y_true\n1,2\n")
+    (here / "labels" / "notes.docx").write_text("no data")
+    (here / "p.csv").write_text("id,y_pred\n1,3\n")
+    alone = sm.evaluate("p.csv", labels="labels", on="id")
+    with ThreadPoolExecutor(1) as pool:
+        shared = sm.evaluate("p.csv", labels="labels", on="id", executor=pool)
+    assert any("notes.docx" in note for note in alone.notes)
+    assert shared.notes == alone.notes
