@@ -93,7 +93,9 @@ class Stored(NamedTuple):
     largest: int | None = None  # a bound on whole numbers, which lets their arithmetic stay in 64 bits
 
 
-class Reading(NamedTuple):
+class ColumnAs(NamedTuple):
+    """One reading of a column."""
+
     name: str
     kind: pl.DataType  # UNTYPED for the column as it is
 
@@ -104,12 +106,12 @@ class Columns:
     tz: str | None
     keys: Collection[str]  # rows are grouped by these, so NA is a value
 
-    def value(self, column: Stored, refer: Callable[[Reading], pl.Expr]) -> Value:
+    def value(self, column: Stored, refer: Callable[[ColumnAs], pl.Expr]) -> Value:
         """`refer` names a reading, which `read` must then supply."""
         name, kind = column.name, column.kind
 
         def reading(kind: pl.DataType) -> Value:
-            return Value(refer(Reading(name, kind)), kind)
+            return Value(refer(ColumnAs(name, kind)), kind)
 
         def reread(need: Need) -> Value:
             if need == Need.TEXT:
@@ -128,7 +130,7 @@ class Columns:
             if kind.is_numeric() and self.time_formats.get(name):
                 value = replace(value, reread=reread, is_time_column=True)
             return value
-        raw = refer(Reading(name, UNTYPED))
+        raw = refer(ColumnAs(name, UNTYPED))
         value = Value(raw.cast(TEXT), TEXT, reread=reread, is_time_column=name in self.time_formats)
         if kind != TEXT:
             value = replace(value, coded=lambda texts: _among_codes(raw, kind, texts))
@@ -163,7 +165,7 @@ class Columns:
             return {Spelling.DATE: DATE, Spelling.INSTANT: instant}.get(spelling, TIMESTAMP)
         return {Spelling.WHOLE: WHOLE, Spelling.PADDED: HUGE, Spelling.HUGE: HUGE}.get(spelling, DOUBLE)
 
-    def read(self, batch: Batch, reading: Reading) -> pl.Series:
+    def read(self, batch: Batch, reading: ColumnAs) -> pl.Series:
         """Or an error that locates the first cell that is not of the kind."""
         name, kind = reading
         column = batch.frame.get_column(name)

@@ -8,7 +8,7 @@ import polars as pl
 
 from streammetrics.sources.sql import arithmetic, calendar, casts, durations, logic, patterns, rounding, strings  # noqa: F401
 from streammetrics.sources.sql.coercion import convert, meet
-from streammetrics.sources.sql.columns import Columns, Reading, Stored, nan_to_null
+from streammetrics.sources.sql.columns import ColumnAs, Columns, Stored, nan_to_null
 from streammetrics.sources.sql.tree import Call, Column, Literal, Node, RefusalError
 from streammetrics.sources.sql.values import BOOLEAN, FUNCTIONS, NOTHING, NULL, Fault, Need, Value, literal
 
@@ -19,7 +19,7 @@ class Program:
     """Read the `readings`, add each of the `steps` as a column, look for the `faults`, and select the `result`."""
 
     def __init__(self, tree: Node, need: Need, columns: Columns, stored: Iterable[Stored]) -> None:
-        self.readings: dict[Reading, str] = {}
+        self.readings: dict[ColumnAs, str] = {}
         self.steps: list[pl.Expr] = []
         self._columns, self._stored = columns, {column.name: column for column in stored}
         value = self._compile(tree)
@@ -29,7 +29,7 @@ class Program:
         if self.result.months is not None:
             raise RefusalError("Months and years have no fixed length. Add them to a time, or count in days.")
 
-    def _refer(self, reading: Reading) -> pl.Expr:
+    def _refer(self, reading: ColumnAs) -> pl.Expr:
         return pl.col(self.readings.setdefault(reading, f"reading {len(self.readings)}"))
 
     def _compile(self, node: Node) -> Value:

@@ -211,3 +211,23 @@ def test_the_manual_lists_every_function():
         "weekofyear",
         "timezone",
     }
+
+
+@pytest.mark.parametrize(("kind", "typed"), [(pl.Float32, "x::FLOAT"), (pl.Decimal(9, 2), "x::DECIMAL(9, 2)")])
+@pytest.mark.parametrize(
+    ("where", "kept"),
+    [
+        ("x = 0.1", 1),
+        ("x <= 0.1", 1),
+        ("x > 0.3", 4),
+        ("x >= 0.7", 4),
+        ("x IN (0.1, 0.7)", 1 + 4),
+        ("x BETWEEN 0.1 AND 0.3", 1 + 2),
+        ("{typed} * 3 = 0.3", 1),
+    ],
+)
+def test_narrow_fractions_keep_the_same_rows_from_text_as_from_parquet(write, kind, typed, where, kept):
+    rows = pl.DataFrame({"x": pl.Series(["0.1", "0.3", "0.7"]).cast(kind), "y_true": 0, "y_pred": [1, 2, 4]})
+    for path in (write(rows, "data.parquet"), write(rows.write_csv())):
+        result = sm.evaluate(path, where=where.format(typed=typed))
+        assert result["mae"] * result["n"] == kept
