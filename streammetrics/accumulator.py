@@ -11,7 +11,7 @@ from streammetrics.execution.arrays import Arrays, fitted, fitted_to_files
 from streammetrics.execution.engines import scan_anywhere
 from streammetrics.execution.inputs import RAISE_FOR_PREDICTIONS
 from streammetrics.execution.scan import file_parts
-from streammetrics.execution.small_tables import keyed_rows
+from streammetrics.execution.small_batches import rows_of_arrays, rows_of_table
 from streammetrics.options import Reading, Spec, View
 from streammetrics.options.keywords import ReadingOptions, SpecOptions, ViewOptions
 from streammetrics.resources.forks import refuse_lost_pools
@@ -36,7 +36,7 @@ class Accumulator:
     def __init__(self, **options: Unpack[SpecOptions]) -> None:
         spec = Spec.of(options)
         check_key_names(spec)
-        self._ledger = Ledger(spec)
+        self._ledger = Ledger(State.empty(spec))
 
     def update(
         self,
@@ -88,7 +88,7 @@ class Accumulator:
 
     def reset(self) -> Self:
         """Empty again, with the same options."""
-        self._ledger = Ledger(self._ledger.given_spec)
+        self._ledger = Ledger(State.empty(self._ledger.given_spec))
         return self
 
     def save(self, path: whole_files.Location, *, storage_options: Mapping[str, Any] | None = None) -> None:
@@ -132,7 +132,7 @@ class Accumulator:
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        return cls._with(Ledger.holding(state))
+        return cls._with(Ledger(state))
 
     @classmethod
     def _with(cls, ledger: Ledger) -> Self:
@@ -145,8 +145,8 @@ class Accumulator:
         with ledger.lock:
             spec, skip_missing = arrays.fit(ledger.spec, may_adapt=ledger.is_empty), options == {"missing": "skip"}
             is_plain = spec is ledger.spec and (skip_missing or not options)
-            if is_plain and (rows := arrays.ordinary_rows(spec, ledger.layout, skip_missing)):
-                ledger.add_rows(rows)
+            rows = rows_of_arrays(spec, ledger.layout, arrays, skip_missing) if is_plain else None
+            if rows is not None and ledger.add_rows(rows):
                 return
         reading = Reading.of(options)
         if not options.get("missing"):
@@ -157,8 +157,8 @@ class Accumulator:
         refuse_lost_pools()
         ledger = self._ledger
         with ledger.lock:
-            rows = keyed_rows(ledger.spec, given)
-            return rows is not None and ledger.add_keyed_rows(rows)
+            rows = rows_of_table(ledger.spec, ledger.layout, given)
+            return rows is not None and ledger.add_rows(rows)
 
     def _add_source(self, given: Any, reading: Reading) -> None:
         refuse_lost_pools()

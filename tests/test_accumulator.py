@@ -280,3 +280,28 @@ def test_small_keyed_batches_equal_one_table_whatever_happens_between_them():
                 accumulator.update(piece.with_columns(piece["y_pred"].clone().scatter(99, np.inf)))
     assert_frame_equal(accumulator.finalize().to_polars(), sm.evaluate(frame, by="k").to_polars())
     assert copied.finalize(overall=True)["n"] == 800
+
+
+@pytest.mark.parametrize("options", [{}, {"metrics": "mae,median_ae"}, {"y_pred": ["y_pred", "other"]}])
+def test_small_batches_without_keys_equal_one_table(options):
+    frame = pl.DataFrame(np.random.default_rng(0).random((120_000, 3)), ["y_true", "y_pred", "other"])
+    accumulator, predictions = sm.Accumulator(**options), options.get("y_pred", ["y_pred"])
+    buffer = np.empty(1000)
+    for piece in frame[:40_000].iter_slices(1000):
+        buffer[:] = piece["y_true"].to_numpy()
+        accumulator.update(y_true=buffer, y_pred=piece[predictions])
+    for piece in frame[40_000:80_000].iter_slices(1000):
+        accumulator.update(piece)
+    accumulator.update(y_true=frame[80_000:]["y_true"], y_pred=frame[80_000:][predictions])
+    assert_frame_equal(accumulator.finalize().to_polars(), sm.evaluate(frame, **options).to_polars(), rel_tol=1e-12)
+
+
+def test_small_batches_that_would_outgrow_the_budget_are_refused_whole(monkeypatch):
+    monkeypatch.setenv("STREAMMETRICS_MEMORY_LIMIT", "20MB")
+    accumulator, taken = sm.Accumulator(by="k"), 0
+    frame = pl.DataFrame({"k": np.arange(100_000), "y_true": 1.0, "y_pred": 2.0})
+    with pytest.raises(sm.MemoryLimitError):  # noqa: PT012
+        for piece in frame.iter_slices(1000):
+            accumulator.update(piece)
+            taken += 1000
+    assert accumulator.finalize(overall=True)["n"] == taken > 0

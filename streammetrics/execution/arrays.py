@@ -1,6 +1,5 @@
-"""Arrays given by keyword: how they fill a spec's columns, and the short way to score a few."""
+"""Arrays given by keyword: how they fill a spec's columns."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -9,15 +8,13 @@ import numpy as np
 import polars as pl
 
 from streammetrics.errors import InputError, OptionError
-from streammetrics.kernels.compiling import Floats, kernel
+from streammetrics.kernels.compiling import Floats
 from streammetrics.options import Reading, Spec
 from streammetrics.sources.arrays import as_array, outputs
-from streammetrics.sources.batch import BATCH_ROWS
 from streammetrics.sources.npy import unnamed_outputs
 from streammetrics.sources.source import Source, as_paths
 from streammetrics.statistics.collectors import ModelRows
 from streammetrics.statistics.contract import NO_FLOATS
-from streammetrics.statistics.layout import Layout
 
 _UNNAMED = Spec()
 
@@ -67,24 +64,10 @@ class Arrays:
             return Spec.of(adapted.as_options())
         raise OptionError(f"These arrays have {shape}, but the accumulator has {Shape.of(spec)}.")
 
-    def ordinary_rows(self, spec: Spec, layout: Layout, skip_missing: bool) -> list[ModelRows] | None:
-        """None if the arrays need a full scan: for threads, for options, or to locate a wrong value."""
-        if (
-            self.rows > BATCH_ROWS
-            or spec.keys
-            or spec.derive
-            or spec.explain
-            or spec.slices
-            or spec.is_probabilistic
-            or layout.inputs
-        ):
-            return None
-        weights, found = self._weights[0] if self._weights else NO_FLOATS, []
-        for y, p in zip(self._truths * (len(self._predictions) // len(self._truths)), self._predictions, strict=True):
-            if not are_ordinary(y, p, weights, skip_missing):
-                return None
-            found.append(ModelRows(y, p, weights))
-        return found
+    def by_model(self) -> list[ModelRows]:
+        weights = self._weights[0] if self._weights else NO_FLOATS
+        truths = self._truths * (len(self._predictions) // len(self._truths))
+        return [ModelRows(y, p, weights) for y, p in zip(truths, self._predictions, strict=True)]
 
     def source(self, spec: Spec) -> pl.DataFrame:
         spread = spec.models[0].forecast.spread
@@ -185,14 +168,3 @@ def _as_stored(columns: list[Floats], given: Any) -> list[np.ndarray]:
     """Single precision is kept, since a tolerance allows for its rounding."""
     single = str(getattr(given, "dtype", "")).lower().endswith("float32")
     return [column.astype(np.float32) for column in columns] if single else list(columns)
-
-
-@kernel
-def are_ordinary(y: Floats, p: Floats, w: Floats, skip_missing: bool) -> bool:
-    wrong = False
-    for i in range(len(y)):
-        wrong |= (abs(y[i]) == math.inf) | (abs(p[i]) == math.inf)
-        wrong |= math.isnan(p[i]) & (not math.isnan(y[i])) & (not skip_missing)
-    for i in range(len(w)):
-        wrong |= not 0 <= w[i] < math.inf
-    return not wrong

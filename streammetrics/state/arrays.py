@@ -8,7 +8,13 @@ import pyarrow as pa
 
 
 def as_arrow(values: np.ndarray) -> Any:
+    values = np.ascontiguousarray(values)
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(values)])
+
+
+def as_one_list(values: Any) -> Any:
+    """A column with one row, so that arrays of any lengths can share a batch."""
+    return pa.LargeListArray.from_arrays(as_arrow(np.array([0, len(values)], dtype=np.int64)), values)
 
 
 def as_numpy(array: Any, kind: type) -> np.ndarray:
@@ -17,7 +23,7 @@ def as_numpy(array: Any, kind: type) -> np.ndarray:
 
 
 def as_keys(structs: Any) -> pl.DataFrame:
-    return pl.DataFrame(pa.RecordBatch.from_struct_array(structs))
+    return pl.Series(structs).struct.unnest()
 
 
 def as_structs(keys: pl.DataFrame) -> Any:

@@ -2,26 +2,25 @@
 
 import dataclasses
 import functools
-import itertools
 import json
 import zlib
 from typing import Any
 
 import numpy as np
-import polars as pl
 import pyarrow as pa
 
 from streammetrics.errors import StateError
 from streammetrics.metrics.names import is_metric
 from streammetrics.options import Spec
-from streammetrics.state.arrays import as_arrow, as_keys, as_numpy, as_structs
+from streammetrics.state.arrays import as_arrow, as_keys, as_numpy, as_one_list, as_structs
 from streammetrics.state.migration import from_format_1
 from streammetrics.state.parts import Part
 from streammetrics.state.state import Provenance, State
-from streammetrics.statistics.contract import Saved, Statistic
-from streammetrics.statistics.kinds import KINDS
+from streammetrics.statistics.contract import Saved
+from streammetrics.statistics.kinds import FIXED_KINDS, KINDS
 from streammetrics.statistics.layout import COUNTS
-from streammetrics.statistics.table import GROUPS, NO_KEYS, Table
+from streammetrics.statistics.packing import Pack, Packed, Packing, Position
+from streammetrics.statistics.table import NO_KEYS, Table
 
 FORMAT_VERSION = 2
 _MAGIC = b"ARROW1"
@@ -30,30 +29,30 @@ _KIND_NAMES = {kind: name for name, kind in KINDS.items()}
 
 
 def encode(state: State) -> memoryview:
-    listed, saved = [], []
+    arrays: dict[str, Any] = {}
+    packs, others = {}, {}
     for grouping, table in state.tables.items():
-        for name, statistic in sorted(table.statistics.items()):
-            saved.append(statistic.saved())
-            listed.append([grouping, name, _KIND_NAMES[type(statistic)], saved[-1].details])
-    columns = {"floats": _lists([each.floats for each in saved]), "integers": _lists([each.integers for each in saved])}
-    for grouping, table in state.tables.items():
+        statistics = Packed.of(table.statistics, table.height * table.models)
+        saved = {name: statistics.others[name].saved() for name in sorted(statistics.others)}
+        packs[grouping] = _described(statistics.pack.packing)
+        others[grouping] = {name: [_KIND_NAMES[type(statistics[name])], own.details] for name, own in saved.items()}
         if table.keys.width:
-            keys = as_structs(table.keys)
-            all_in_first_row = np.append(0, np.full(len(saved), table.height))
-            columns[grouping] = pa.LargeListArray.from_arrays(as_arrow(all_in_first_row), keys)
+            arrays[grouping] = as_structs(table.keys)
+        arrays[f"{grouping}/pack"] = as_arrow(statistics.pack.floats.ravel())
+        for name, own in saved.items():
+            arrays[f"{grouping}/{name}/floats"] = as_arrow(own.floats)
+            arrays[f"{grouping}/{name}/integers"] = as_arrow(own.integers)
     metadata = {
         "streammetrics.version": str(FORMAT_VERSION),
         "streammetrics.options": _options_json(state.spec),
-        "streammetrics.statistics": json.dumps(listed),
+        "streammetrics.packs": json.dumps(packs),
+        "streammetrics.statistics": json.dumps(others),
         "streammetrics.parts": json.dumps(state.parts),
-        "streammetrics.provenance": json.dumps(dataclasses.asdict(state.provenance)),
+        "streammetrics.provenance": json.dumps(vars(state.provenance)),
         "streammetrics.checksum": _CHECKSUM + b"00000000",
     }
-    batch = pa.RecordBatch.from_arrays(list(columns.values()), list(columns), metadata=metadata)
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_file(sink, batch.schema) as writer:
-        writer.write_batch(batch)
-    data = memoryview(sink.getvalue()).cast("B")
+    lists = [as_one_list(values) for values in arrays.values()]
+    data = _as_file(pa.RecordBatch.from_arrays(lists, list(arrays), metadata=metadata))
     footer = len(data) - 10 - int.from_bytes(data[-10:-6], "little")
     at = footer + bytes(data[footer:]).rfind(_CHECKSUM) + len(_CHECKSUM)
     data[at : at + 8] = _checksum(data, at)
@@ -81,45 +80,61 @@ def decode(data: bytes, name: str) -> State:
         batch = reader.get_batch(0)
         batch.validate()
         columns, spec = dict(zip(batch.schema.names, batch.columns, strict=True)), _spec(metadata["options"])
-        parts = tuple(Part(*part) for part in json.loads(metadata["parts"]))
+        parts = tuple(Part(*part) for part in json.loads(metadata["parts"].decode()))
         state = (from_format_1 if version == 1 else _state)(spec, parts, columns, metadata)
-        if tuple(state.table.keys.columns) != spec.stored_keys or any(
-            c.name not in state.table.statistics for c in COUNTS
-        ):
+        has_counts = all(count.name in state.table.statistics for count in COUNTS)
+        if tuple(state.table.keys.columns) != spec.stored_keys or not has_counts:
             raise ValueError("its groups do not suit its options")
         return state
     except (pa.ArrowException, LookupError, TypeError, ValueError, AttributeError) as error:
         raise StateError(f"{name} is damaged: it does not follow the state format ({error}).") from None
 
 
-def _state(spec: Spec, parts: tuple[Part, ...], columns: dict[str, Any], metadata: dict[str, bytes]) -> State:
-    listed, models = json.loads(metadata["statistics"]), len(spec.models)
-    keys: dict[str, pl.DataFrame] = {}
-    statistics: dict[str, dict[str, Statistic]] = {GROUPS: {}}
-    floats, integers = _unlisted(columns["floats"], np.float64), _unlisted(columns["integers"], np.int64)
-    for (grouping, name, kind, details), own_floats, own_integers in zip(listed, floats, integers, strict=True):
-        if grouping not in keys:
-            keys[grouping] = as_keys(columns[grouping].values) if grouping in columns else NO_KEYS
-        saved = Saved(own_floats, own_integers, details)
-        statistics.setdefault(grouping, {})[name] = KINDS[kind].restored(saved, keys[grouping].height * models)
-    tables = {grouping: Table(keys[grouping], models, own) for grouping, own in statistics.items()}
-    provenance = Provenance(**{name: tuple(items) for name, items in json.loads(metadata["provenance"]).items()})
-    return State(spec, tables, parts, provenance)
+def _state(spec: Spec, parts: tuple[Part, ...], arrays: dict[str, Any], metadata: dict[str, bytes]) -> State:
+    tables, models = {}, len(spec.models)
+    listed = json.loads(metadata["statistics"].decode())
+    for grouping, packing in _packs(metadata["packs"]).items():
+        keys = as_keys(arrays[grouping].values) if grouping in arrays else NO_KEYS
+        size, others = keys.height * models, {}
+        pack = Pack(as_numpy(arrays[f"{grouping}/pack"].values, np.float64).reshape(size, packing.width), packing)
+        for name, (kind, details) in listed[grouping].items():
+            floats = as_numpy(arrays[f"{grouping}/{name}/floats"].values, np.float64)
+            integers = as_numpy(arrays[f"{grouping}/{name}/integers"].values, np.int64)
+            others[name] = KINDS[kind].restored(Saved(floats, integers, details), size)
+        tables[grouping] = Table(keys, models, Packed(pack, others))
+    return State(spec, tables, parts, _provenance(metadata["provenance"]))
 
 
-def _lists(arrays: list[np.ndarray]) -> Any:
-    offsets = np.cumsum([0, *map(len, arrays)])
-    return pa.LargeListArray.from_arrays(as_arrow(offsets), as_arrow(np.concatenate(arrays)))
-
-
-def _unlisted(column: Any, kind: type) -> list[np.ndarray]:
-    offsets, values = as_numpy(column.offsets, np.int64).tolist(), as_numpy(column.values, kind)
-    return [values[low:high] for low, high in itertools.pairwise(offsets)]
+def _as_file(batch: Any) -> memoryview:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_file(sink, batch.schema) as writer:
+        writer.write_batch(batch)
+    return memoryview(sink.getvalue()).cast("B")
 
 
 def _checksum(data: memoryview, at: int) -> bytes:
     """Of every byte but its own eight."""
     return b"%08x" % zlib.crc32(data[at + 8 :], zlib.crc32(data[:at]))
+
+
+def _described(packing: Packing) -> dict[str, Any]:
+    places = {name: [_KIND_NAMES[own.kind], own.start] for name, own in packing.by_name.items()}
+    return {"width": packing.width, "statistics": places}
+
+
+@functools.lru_cache(maxsize=64)
+def _packs(described: bytes) -> dict[str, Packing]:
+    """By grouping."""
+    found = {}
+    for grouping, pack in json.loads(described).items():
+        by_name = {name: Position(FIXED_KINDS[kind], start) for name, (kind, start) in pack["statistics"].items()}
+        found[grouping] = Packing(by_name, pack["width"])
+    return found
+
+
+@functools.lru_cache(maxsize=64)
+def _provenance(described: bytes) -> Provenance:
+    return Provenance(**{name: tuple(items) for name, items in json.loads(described).items()})
 
 
 @functools.lru_cache(maxsize=64)

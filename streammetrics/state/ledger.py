@@ -5,41 +5,32 @@ from __future__ import annotations
 import copy
 import os
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 
 from streammetrics.errors import InputError, StateError
 from streammetrics.metrics.plan import layout_for, metrics_shown
 from streammetrics.options import Spec
 from streammetrics.options.spec import CHOICE_OF_STATISTICS
+from streammetrics.sources.batch import SMALL_ROWS
 from streammetrics.state.parts import ANONYMOUS, Part, Parts
 from streammetrics.state.state import Provenance, State
 from streammetrics.state.total import RunningTotal
-from streammetrics.state.waiting import KeyedRows, table_of
-from streammetrics.statistics.collectors import ModelRows
+from streammetrics.state.waiting import CheckedRows, Waiting, table_of
 from streammetrics.statistics.table import GROUPS
-from streammetrics.statistics.tally import Tally
 
-_MOST_WAITING = 1024  # batches
 _UNFILTERED = Provenance(filters=(None,))
 
 
 class Ledger:
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, state: State) -> None:
         self.lock = threading.RLock()
-        self.given_spec = self.spec = spec
-        self.layout = layout_for(spec)
-        self._total, self._parts, self._provenance = RunningTotal(spec), Parts(), Provenance()
-        self._tally: Tally | None = None  # takes small batches until the state is next looked at
-        self._waiting: list[KeyedRows] = []  # the same for small batches with keys
-        self._waiting_bytes = 0  # the most that their table can take
+        self.given_spec = self.spec = state.spec
+        self.layout = layout_for(state.spec)
+        self._total = RunningTotal(state.spec, state.tables)
+        self._parts, self._provenance = Parts(state.parts), state.provenance
+        self._waiting = Waiting()
         self._growing_in: int | None = None  # the process in which our last anonymous part can still grow
-
-    @classmethod
-    def holding(cls, state: State) -> Ledger:
-        ledger = cls(state.spec)
-        ledger.add(state)
-        return ledger
 
     @property
     def is_empty(self) -> bool:
@@ -62,7 +53,7 @@ class Ledger:
             self._take_in_small_batches()
             self._growing_in = None
             copied = copy.copy(self)
-            copied._waiting = []
+            copied._waiting = Waiting()
             copied.lock, copied._total, copied._parts = threading.RLock(), self._total.copy(), self._parts.copy()
             return copied
 
@@ -76,38 +67,32 @@ class Ledger:
             spec = state.spec if self.is_empty else _for_both(self.spec, state.spec)
             self._parts.refuse_overlap(state.parts)
             self._take_in_small_batches()
-            total = RunningTotal(spec) if self.is_empty else self._total
             layout = self.layout if spec is self.spec else layout_for(spec)
-            total.add(state.tables)
-            self.spec, self.layout, self._total = spec, layout, total
+            if self.is_empty:
+                self._total = RunningTotal(spec, state.tables)
+            else:
+                self._total.add(state.tables)
+            self.spec, self.layout = spec, layout
             self._parts.add(state.parts)
             self._provenance += state.provenance
             if anonymous:
                 self._count_anonymous_rows()
 
-    def add_rows(self, models: Sequence[ModelRows]) -> None:
-        """The short way, for rows with no keys that are known to hold no wrong value. The caller holds the lock."""
-        if not len(models[0].y):
-            return
-        if len(models) > 1 or self.layout.collected:  # several steps, between which Ctrl-C could come
-            tally = Tally(self.layout, len(models), keyed=False)
-            tally.add(models)
-            self._total.add({GROUPS: tally.table()})
-        else:
-            self._tally = self._tally or Tally(self.layout, 1, keyed=False)
-            self._tally.add(models)
-        self._count_unfiltered_rows()
-
-    def add_keyed_rows(self, rows: KeyedRows) -> bool:
-        """False, with nothing added, if the budget would have to be asked. The caller holds the lock."""
-        most_bytes = 8 * self.layout.width * len(rows.models) * rows.keys.height + int(rows.keys.estimated_size())
-        if self._waiting_bytes + most_bytes > self._total.room_left or len(self._waiting) >= _MOST_WAITING:
-            self._take_in_small_batches()
-        if most_bytes > self._total.room_left:
+    def add_rows(self, rows: CheckedRows) -> bool:
+        """The short way. False, with nothing added, if the budget might refuse them. The caller holds the lock."""
+        if not rows.height:
+            return True
+        if rows.take_one_step(self.layout):
+            self._waiting.add(rows, self.layout)
+        elif not self._make_room(rows.most_bytes(self.layout)):
             return False
-        self._waiting.append(rows)
-        self._waiting_bytes += most_bytes
-        self._count_unfiltered_rows()
+        elif rows.height < SMALL_ROWS:
+            self._waiting.add(rows, self.layout)
+        else:
+            self._total.add({GROUPS: table_of([rows], self.layout)})
+        self._count_anonymous_rows()
+        if None not in self._provenance.filters:
+            self._provenance += _UNFILTERED
         return True
 
     def merge(self, spec: Spec, other: State, skip_duplicates: bool) -> None:
@@ -118,15 +103,17 @@ class Ledger:
                 return
             self._parts.refuse_overlap(other.parts, " To ignore a repeated state, pass `skip_duplicates`.")
         try:
-            self.add(replace(other, spec=both))
+            self.add(State(both, other.tables, other.parts, other.provenance))
         except InputError as error:
             raise StateError(str(error)) from None
         self._growing_in = None
 
-    def _count_unfiltered_rows(self) -> None:
-        self._count_anonymous_rows()
-        if None not in self._provenance.filters:
-            self._provenance += _UNFILTERED
+    def _make_room(self, nbytes: int) -> bool:
+        """Whether the total is sure to take this much more, besides what waits."""
+        if not self._waiting.is_full(self._total.nbytes) and self._total.can_take(self._waiting.most_bytes + nbytes):
+            return True
+        self._take_in_small_batches()
+        return self._total.can_take(nbytes)
 
     def _count_anonymous_rows(self) -> None:
         if self._growing_in != os.getpid():
@@ -134,12 +121,9 @@ class Ledger:
             self._growing_in = os.getpid()
 
     def _take_in_small_batches(self) -> None:
-        if self._tally:
-            self._total.add({GROUPS: self._tally.table()})
-            self._tally = None
-        if self._waiting:
-            self._total.add({GROUPS: table_of(self._waiting, self.layout)})
-            self._waiting, self._waiting_bytes = [], 0
+        if table := self._waiting.table(self.layout):
+            self._total.add({GROUPS: table})
+            self._waiting = Waiting()
 
 
 def _for_both(one: Spec, other: Spec) -> Spec:

@@ -91,7 +91,8 @@ class Store:
     def state(self, with_parts: bool = True) -> State:
         spec = self.spec
         tables = self.total(self._segments("bundle IS NULL"), spec)
-        blank, is_chosen = no_rows(spec)[GROUPS], spec.metrics or spec.ci or spec.loss  # defaults change with releases
+        blank = no_rows(spec)[GROUPS]
+        is_chosen = spec.metrics or spec.ci or spec.loss  # and not only the defaults, which change with releases
         if is_chosen and blank.statistics.keys() - tables[GROUPS].statistics.keys():
             tables = {**tables, GROUPS: combine([tables[GROUPS], blank])}  # which marks them as unknown
         omissions = self._omissions("TRUE")

@@ -17,6 +17,7 @@ from streammetrics.statistics.slices import on_one_grid
 from streammetrics.statistics.table import GROUPS, SLICES, Table, Tables, canonical_tables, combine
 
 SMALL = 1 << 22  # bytes that no budget needs to be asked about
+NO_ZONE = "no zone"  # in place of a zone's name
 _MOST_WAITING = 256
 _FILLING_COPIES = 2
 
@@ -25,24 +26,23 @@ class RunningTotal:
     """Tables wait until they are worth combining, so that adding a small one to a large total costs little."""
 
     _base: Tables
+    _base_bytes: int
     _waiting: tuple[Tables, ...]
     _waiting_bytes: int
     _room: int  # for waiting tables: as much again as the base, within the budget
 
-    def __init__(self, spec: Spec) -> None:
-        self.zone = Zone(spec)
-        self._is_new = True
-        self._restart(no_rows(spec), 0)
+    def __init__(self, spec: Spec, first: Tables | None = None) -> None:
+        base = canonical_tables(first or no_rows(spec))
+        self._zone = Zone(spec).with_keys(base[GROUPS].keys)
+        if (size := _size(base)) > SMALL:
+            check_budget(size, base[GROUPS].keys)
+        self._restart(base, size)
 
     def add(self, *parts: Tables) -> None:
         """If this raises, the total is what it was before."""
-        zone = self.zone
+        zone = self._zone
         for tables in parts:
             zone = zone.with_keys(tables[GROUPS].keys)
-        if self._is_new and len(parts) == 1 and (size := _size(parts[0])) <= SMALL:  # as when a state is loaded
-            self._restart(canonical_tables(parts[0]), size)
-            self.zone, self._is_new = zone, False
-            return
         waiting, waiting_bytes = (*self._waiting, *parts), self._waiting_bytes + sum(map(_size, parts))
         if waiting_bytes > self._room:
             total = _combined([self._base, *waiting])
@@ -53,12 +53,16 @@ class RunningTotal:
             self._waiting, self._waiting_bytes = (recent,), _size(recent)
         else:
             self._waiting, self._waiting_bytes = waiting, waiting_bytes
-        self.zone, self._is_new = zone, False
+        self._zone = zone
 
     @property
-    def room_left(self) -> int:
-        """The bytes that can be added with no risk of a refusal."""
-        return self._room - self._waiting_bytes
+    def nbytes(self) -> int:
+        return self._base_bytes + self._waiting_bytes
+
+    def can_take(self, nbytes: int) -> bool:
+        """Whether tables of this size can be added with no risk of a refusal."""
+        size = self.nbytes + nbytes
+        return size <= SMALL or WORKING_COPIES * size <= memory_budget()
 
     def tables(self) -> Tables:
         if self._waiting:
@@ -70,14 +74,12 @@ class RunningTotal:
         return copy.copy(self)  # nothing that it holds is ever changed
 
     def _restart(self, base: Tables, size: int) -> None:
-        self._base, self._waiting, self._waiting_bytes = base, (), 0
+        self._base, self._base_bytes, self._waiting, self._waiting_bytes = base, size, (), 0
         self._room = SMALL if size < SMALL else min(size, memory_budget() // WORKING_COPIES - size)
 
 
 class Zone:
     """The time zone of a state, which the first times that it meets decide."""
-
-    _NONE = "no zone"
 
     def __init__(self, spec: Spec, name: str | None = None) -> None:
         self._spec, self.name = spec, name
@@ -86,9 +88,9 @@ class Zone:
         """What it would be with these keys in the state."""
         if not self._spec.time or (times := keys.get_column(self._spec.time)).null_count() == len(times):
             return self
-        theirs = zone_of(times) or self._NONE
+        theirs = zone_of(times) or NO_ZONE
         if self.name not in (None, theirs):
-            fix = "`input_tz` and `tz`" if self._NONE in (self.name, theirs) else "`tz`"
+            fix = "`input_tz` and `tz`" if NO_ZONE in (self.name, theirs) else "`tz`"
             raise InputError(
                 f"Column {times.name!r} has times in {theirs}, but earlier rows have theirs in {self.name}. "
                 f"Bring them into one zone with {fix}."
@@ -97,6 +99,8 @@ class Zone:
 
 
 def has_rows(table: Table) -> bool:
+    if table.keys.width:  # only a row makes a group
+        return table.height > 0
     return any(table.values(count.name).any() for count in COUNTS)
 
 

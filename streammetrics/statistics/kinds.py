@@ -4,7 +4,7 @@ from streammetrics.statistics.contract import Statistic
 from streammetrics.statistics.histograms import Histogram
 from streammetrics.statistics.moments import JointMoments, Moments
 from streammetrics.statistics.sketches import ErrorSketch, TruthSketch
-from streammetrics.statistics.sums import Maximum, Sum
+from streammetrics.statistics.sums import Fixed, Maximum, Sum
 from streammetrics.statistics.worst import WorstRows
 
 KINDS: dict[str, type[Statistic]] = {
@@ -17,3 +17,4 @@ KINDS: dict[str, type[Statistic]] = {
     "truth_sketch": TruthSketch,
     "worst_rows": WorstRows,
 }
+FIXED_KINDS = {name: kind for name, kind in KINDS.items() if issubclass(kind, Fixed)}

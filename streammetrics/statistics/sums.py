@@ -10,7 +10,7 @@ import numpy as np
 from streammetrics.kernels.compiling import Floats, Floats2, Ints, OutFloats, OutFloats2, inner, kernel
 from streammetrics.statistics.contract import Saved, Statistic
 
-_LARGE = 1 << 12  # cells
+_LARGE = 1 << 16  # bytes
 
 
 class Fixed(Statistic):
@@ -31,28 +31,23 @@ class Fixed(Statistic):
 
     @classmethod
     def stacked(cls, parts: Sequence[Self]) -> Self:
-        return cls(np.concatenate([part.floats for part in parts]))
+        return parts[0]._with(np.concatenate([part.floats for part in parts]))
 
     def regrouped(self, sources: Ints, targets: Ints, size: int) -> Self:
         out = self._blank_floats(size)
         self._fold(np.ascontiguousarray(self.floats), sources, targets, out)
-        return type(self)(out)
+        return self._with(out)
 
     @classmethod
     def merged(cls, parts: Sequence[Self], targets: Ints, size: int) -> Self:
         """Only small parts are stacked. A large one is folded from where it lies."""
-        out, start = cls._blank_floats(size), 0
-        for is_large, run in itertools.groupby(parts, lambda part: len(part) >= _LARGE):
+        out, start = parts[0]._blank_floats(size), 0
+        for is_large, run in itertools.groupby(parts, lambda part: part.nbytes >= _LARGE):
             for part in run if is_large else [cls.stacked(list(run))]:
-                part._fold(
-                    np.ascontiguousarray(part.floats), np.arange(len(part)), targets[start : start + len(part)], out
-                )
+                own_targets = targets[start : start + len(part)]
+                part._fold(np.ascontiguousarray(part.floats), np.arange(len(part)), own_targets, out)
                 start += len(part)
-        return cls(out)
-
-    @classmethod
-    def _blank_floats(cls, size: int) -> OutFloats2:
-        return np.full((size, cls.WIDTH), cls.BLANK) if cls.BLANK else np.zeros((size, cls.WIDTH))
+        return parts[0]._with(out)
 
     def saved(self) -> Saved:
         return Saved(self.floats.ravel())
@@ -60,6 +55,12 @@ class Fixed(Statistic):
     @classmethod
     def restored(cls, saved: Saved, size: int) -> Self:
         return cls(saved.floats.reshape(size, cls.WIDTH))
+
+    def _with(self, floats: Floats2) -> Self:
+        return type(self)(floats)
+
+    def _blank_floats(self, size: int) -> OutFloats2:
+        return np.full((size, self.WIDTH), self.BLANK) if self.BLANK else np.zeros((size, self.WIDTH))
 
     @abstractmethod
     def _fold(self, rows: Floats2, sources: Ints, targets: Ints, out: OutFloats2) -> None:

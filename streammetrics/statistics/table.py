@@ -17,6 +17,7 @@ from streammetrics.resources.forks import refuse_lost_pools
 from streammetrics.resources.threads import ordered_map, thread_count
 from streammetrics.statistics import terms
 from streammetrics.statistics.contract import Statistic
+from streammetrics.statistics.packing import Packed
 from streammetrics.statistics.sums import Sum
 
 NO_KEYS = pl.DataFrame(height=1)
@@ -42,7 +43,9 @@ class Table:
     @property
     def nbytes(self) -> int:
         keys = int(self.keys.estimated_size()) if self.keys.width else 0
-        return keys + sum(statistic.nbytes for statistic in self.statistics.values())
+        held = self.statistics
+        pieces = [held.pack, *held.others.values()] if isinstance(held, Packed) else held.values()
+        return keys + sum(piece.nbytes for piece in pieces)
 
     def values(self, name: str) -> Floats2:
         """A sum or a maximum, by group and model."""
@@ -61,7 +64,7 @@ class Table:
     def regrouped(self, sources: Ints, targets: Ints, keys: pl.DataFrame) -> Table:
         """A row for each of `keys`, where row targets[i] takes in our row sources[i]."""
         sources, targets, size = self._cells(sources), self._cells(targets), keys.height * self.models
-        statistics = _each(lambda name: self.statistics[name].regrouped(sources, targets, size), self.statistics, size)
+        statistics = _each(lambda parts: parts[0].regrouped(sources, targets, size), [self.statistics], size)
         return Table(keys, self.models, statistics)
 
     def take(self, rows: Ints) -> Table:
@@ -75,6 +78,10 @@ class Table:
         if distinct.height == self.height:
             return Table(distinct, self.models, self.statistics)
         return self.regrouped(np.arange(self.height), targets, distinct)
+
+    def canonical(self) -> Table:
+        """With one spelling of each key, and one row for it."""
+        return self if self.distinct else self.rekeyed(self.keys)
 
     def split(self, key: str) -> dict[int, Table]:
         """A table for each value of an integer key, without that key."""
@@ -121,13 +128,13 @@ def combine(tables: Sequence[Table]) -> Table:
     """One table with one row for each distinct key, and every statistic that any of them has."""
     tables = [table for table in _with_same_statistics(tables) if table.height] or tables[:1]
     if len(tables) == 1:
-        return tables[0] if tables[0].distinct else tables[0].rekeyed(tables[0].keys)
+        return tables[0].canonical()
     targets, keys = group([table.keys for table in tables])
     return _merged(tables, None if keys.height == len(targets) else targets, keys)
 
 
 def canonical_tables(tables: Tables) -> Tables:
-    return {name: combine([table]) for name, table in tables.items()}
+    return {name: table.canonical() for name, table in tables.items()}
 
 
 def group(frames: Sequence[pl.DataFrame]) -> tuple[Ints, pl.DataFrame]:
@@ -153,23 +160,23 @@ def _merged(tables: Sequence[Table], targets: Ints | None, keys: pl.DataFrame) -
     first = tables[0]
     size, cells = keys.height * first.models, None if targets is None else first._cells(targets)
 
-    def merge(name: str) -> Statistic:
-        kind, parts = type(first.statistics[name]), [table.statistics[name] for table in tables]
-        return kind.stacked(parts) if cells is None else kind.merged(parts, cells, size)
+    def merge(parts: Sequence[Statistic]) -> Statistic:
+        return parts[0].stacked(parts) if cells is None else parts[0].merged(parts, cells, size)
 
-    return Table(keys, first.models, _each(merge, first.statistics, size))
+    return Table(keys, first.models, _each(merge, [table.statistics for table in tables], size))
 
 
 def _with_same_statistics(tables: Sequence[Table]) -> Sequence[Table]:
     """A table that lacks a statistic gets a blank one, and a count of the rows that this has not seen."""
-    if all(table.statistics.keys() == tables[0].statistics.keys() for table in tables):
+    names = set(tables[0].statistics)
+    if all(set(table.statistics) == names for table in tables[1:]):
         return tables
     samples = {name: statistic for table in tables for name, statistic in table.statistics.items()}
     counts = set(map(lacking, samples))
     filled = []
     for table in tables:
         rows = table.values(terms.weighted_rows.name).ravel()
-        absent = samples.keys() - counts - table.statistics.keys() if rows.any() else ()
+        absent = sorted(samples.keys() - counts - table.statistics.keys()) if rows.any() else []
         filled.append({**table.statistics, **{lacking(name): Sum.of(rows) for name in absent}})
     samples = {name: statistic for statistics in filled for name, statistic in statistics.items()}
     for table, statistics in zip(tables, filled, strict=True):
@@ -178,6 +185,13 @@ def _with_same_statistics(tables: Sequence[Table]) -> Sequence[Table]:
     return [replace(table, statistics=statistics) for table, statistics in zip(tables, filled, strict=True)]
 
 
-def _each(function: Callable[[str], Statistic], names: Collection[str], cells: int) -> dict[str, Statistic]:
-    results = ordered_map(function, names, thread_count(None)) if cells >= _WORTH_THREADS else map(function, names)
+def _each(
+    function: Callable[[Sequence[Any]], Any], by_table: Sequence[Mapping[str, Statistic]], cells: int
+) -> Mapping[str, Statistic]:
+    """For each name, the function of the tables' statistics of that name. Those that are packed alike go as one."""
+    packed = [own for own in by_table if isinstance(own, Packed)]
+    if len(packed) == len(by_table) and all(own.pack.packing == packed[0].pack.packing for own in packed):
+        return Packed(function([own.pack for own in packed]), _each(function, [own.others for own in packed], cells))
+    names, threads = list(by_table[0]), thread_count(None) if cells >= _WORTH_THREADS else 1
+    results = ordered_map(function, ([own[name] for own in by_table] for name in names), threads)
     return dict(zip(names, results, strict=True))

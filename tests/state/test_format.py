@@ -6,9 +6,12 @@ from pathlib import Path
 import polars as pl
 import pyarrow as pa
 import pytest
+from polars.testing import assert_frame_equal
 
 import streammetrics as sm
 from streammetrics.state import format as state_format
+from streammetrics.statistics.packing import Packing, Position
+from streammetrics.statistics.sums import Sum
 
 
 @pytest.fixture
@@ -41,6 +44,12 @@ def test_other_files_are_not_mistaken_for_states():
     for other in (b"y_true,y_pred\n1,2\n", pl.DataFrame({"a": [1]}).write_ipc(None).getvalue()):
         with pytest.raises(sm.StateError, match="not a streammetrics state"):
             sm.Accumulator.from_bytes(other)
+
+
+@pytest.mark.parametrize("start", [-1, 5])
+def test_a_statistic_cannot_lie_outside_its_row(start):
+    with pytest.raises(ValueError, match="does not fit"):
+        Packing({"error": Position(Sum, start)}, width=6)
 
 
 def test_a_newer_format_asks_for_an_upgrade(monkeypatch):
@@ -90,3 +99,19 @@ def test_a_state_keeps_its_filters_and_notes(here):
     loaded = sm.Accumulator.from_bytes(state.to_bytes())
     assert loaded.state().provenance.filters == ("y_pred > 2", None)
     assert "a.csv, row 4" in loaded.finalize().notes[0]
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        pl.Series([2**64 - 1], dtype=pl.UInt64),
+        pl.Series([1_700_000_000_000_000]).cast(pl.Datetime("us", "Asia/Kolkata")),
+        pl.Series([19_000]).cast(pl.Date),
+        pl.Series([0.5]),
+        pl.Series([True]),
+        pl.Series([None]),
+    ],
+)
+def test_a_key_is_loaded_as_it_was_saved(key):
+    state = sm.Accumulator(by="k").update(pl.DataFrame({"k": key, "y_true": 0, "y_pred": 1}))
+    assert_frame_equal(sm.Accumulator.from_bytes(state.to_bytes()).state().table.keys, state.state().table.keys)

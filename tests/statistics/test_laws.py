@@ -1,5 +1,6 @@
 """The laws of merging, on every kind of statistic and on a state that holds them all."""
 
+import dataclasses
 import datetime as dt
 import functools
 import json
@@ -18,7 +19,9 @@ from streammetrics.metrics.catalogue import CATALOGUE
 from streammetrics.statistics.contract import Saved
 from streammetrics.statistics.kinds import KINDS
 from streammetrics.statistics.moments import Moments
+from streammetrics.statistics.packing import Pack, Packed
 from streammetrics.statistics.sums import Sum
+from streammetrics.statistics.table import combine
 from streammetrics.statistics.worst import WorstRows
 
 EVERYTHING = {
@@ -135,12 +138,23 @@ def test_a_round_trip_loses_nothing(rows, keys, tmp_path):
         assert copy.finalize().to_dicts() == state.finalize().to_dicts()
 
 
+@given(SHARD, SHARD, KEYS)
+def test_packed_statistics_merge_as_they_do_one_by_one(left, right, keys):
+    states = [sm.Accumulator.from_bytes(state_of(rows, keys).to_bytes()).state() for rows in (left, right)]
+    packed = combine([state.table for state in states])
+    apart = combine([dataclasses.replace(state.table, statistics=dict(state.table.statistics)) for state in states])
+    assert isinstance(packed.statistics, Packed)
+    for name, statistic in apart.statistics.items():
+        assert_same(packed.statistics[name], statistic, name)
+
+
 def test_the_laws_notice_a_broken_merge(monkeypatch):
     def plain_sum(self, rows, sources, targets, out):
         np.add.at(out, targets, rows[sources])
 
     shards = [pl.DataFrame([dict.fromkeys(list(SCHEMA)[:6], value)], SCHEMA) for value in (1.0, 5.0)]
     whole = state_of(pl.concat(shards), {})
-    monkeypatch.setattr(Moments, "_fold", plain_sum)
-    with pytest.raises(AssertionError, match="moments"):
+    for kind in (Moments, Pack):
+        monkeypatch.setattr(kind, "_fold", plain_sum)
+    with pytest.raises(AssertionError, match=r"moments|max|worst"):
         assert_same_statistics(state_of(shards[0], {}) + state_of(shards[1], {}), whole)
