@@ -1,37 +1,28 @@
-"""Scans that run on an executor, on Dask or on Spark. Workers return states, never rows.
-
-A worker imports this module before it has sized Polars' thread pool, so nothing heavy is imported here.
-"""
-
-from __future__ import annotations
+"""Scans that run on an executor, on Dask or on Spark. Workers return states, never rows."""
 
 import contextlib
-import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from streammetrics.errors import OptionError, needing, reason
+from streammetrics.execution.scan import Scan, for_source, scan
+from streammetrics.options import Reading, Spec
 from streammetrics.resources.progress import progress_bar
-
-if TYPE_CHECKING:
-    from streammetrics.execution.scan import Scan
-    from streammetrics.options import Reading, Spec
-    from streammetrics.sources.source import Source
+from streammetrics.sources.conversions import is_a
+from streammetrics.sources.source import Source
 
 
 def scan_anywhere(spec: Spec, reading: Reading, source: Source) -> Scan:
     """In this process, unless the source or `executor` belongs to an engine."""
-    from streammetrics.execution.scan import scan
-
-    here = reading.executor is None and not any(map(_engine_of, (source.tables, reading.labels)))
-    return (scan if here else _scan_elsewhere)(spec, reading, source)
+    if reading.executor is None and not _engine_of(source.tables) and not _engine_of(reading.labels):
+        return scan(spec, reading, source)
+    return _scan_elsewhere(spec, reading, source)
 
 
 def _scan_elsewhere(spec: Spec, reading: Reading, source: Source) -> Scan:
     from streammetrics.execution import executors, on_dask, on_spark
     from streammetrics.execution.jobs import Job
     from streammetrics.execution.outcomes import Total
-    from streammetrics.execution.scan import for_source
 
     spec = for_source(spec, reading, source)
     job, executor, engine = Job.of(spec, reading), reading.executor, _engine_of(source.tables)
@@ -40,7 +31,7 @@ def _scan_elsewhere(spec: Spec, reading: Reading, source: Source) -> Scan:
         if engine == "dask":
             on_dask.scan_frame(job, source.tables, executor, total)
         elif engine == "spark":
-            if executor is not None and not _is(executor, "pyspark.sql", "SparkSession"):
+            if executor is not None and not _is_spark_session(executor):
                 raise OptionError("A Spark DataFrame is scored by its own session. Leave out `executor`.")
             on_spark.scan_frame(job, source.tables, total)
         elif source.tables is not None:
@@ -48,9 +39,9 @@ def _scan_elsewhere(spec: Spec, reading: Reading, source: Source) -> Scan:
                 "`executor` shares out files, and this source is in this process, where it is scored fastest. "
                 "Give paths, or leave out `executor`."
             )
-        elif _is(executor, "distributed", "Client"):
+        elif is_a(executor, "distributed", "Client"):
             on_dask.scan_files(job, source.files, executor, total)
-        elif _is(executor, "pyspark.sql", "SparkSession"):
+        elif _is_spark_session(executor):
             on_spark.scan_files(job, source.files, executor, total)
         else:
             executors.scan_files(job, source.files, executor, total)
@@ -72,12 +63,12 @@ def dask_client(address: str) -> Iterator[Any]:
 
 
 def _engine_of(table: Any) -> str | None:
-    if _is(table, "dask.dataframe", "DataFrame"):
+    if is_a(table, "dask.dataframe", "DataFrame"):
         return "dask"
-    return "spark" if _is(table, "pyspark.sql", "DataFrame") else None
+    if is_a(table, "pyspark.sql", "DataFrame") or is_a(table, "pyspark.sql.connect.dataframe", "DataFrame"):
+        return "spark"
+    return None
 
 
-def _is(value: Any, module: str, name: str) -> bool:
-    """`isinstance`, without importing an engine. Spark Connect has classes of its own, under the same names."""
-    homes = (module, f"{module}.connect.{name.lower().removeprefix('spark')}")
-    return any(isinstance(value, getattr(sys.modules.get(home), name, ())) for home in homes)
+def _is_spark_session(value: Any) -> bool:
+    return is_a(value, "pyspark.sql", "SparkSession") or is_a(value, "pyspark.sql.connect.session", "SparkSession")

@@ -218,7 +218,10 @@ class Survey:
         for file in changes.files if new else ():
             content, record = opened.get(file.location), changes.unchanged.get(file.location)
             file = content.file if content else file
-            if file.filesystem or file.table or _status(file)[1:] == (file.size, file.modified):
+            if file.filesystem or file.table:
+                continue
+            _, size, modified = _status(file)
+            if (size, modified) == (file.size, file.modified):
                 continue
             length = min(HEAD, file.size or 0)
             head = content.head(length) if content else head_of(record.digest) if record else None

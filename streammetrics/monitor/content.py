@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import contextlib
 import dataclasses
 import hashlib
@@ -50,6 +51,7 @@ class _HeldFile(File):
 
 
 def head_of(digest: str) -> str:
+    """Without the eight digits of its checksum."""
     return digest[:-8]
 
 
@@ -269,7 +271,8 @@ def _summed(blocks: Iterable[memoryview], checksum: int = 0) -> tuple[int, int]:
 
 def _has_lines(file: File, reading: Reading, request: Request) -> bool:
     """Whether it can be read from any row on. In UTF-16 and the like, a line end is not a byte of its own."""
-    if file.format not in ("csv", "tsv", "jsonl") or len("\n\n".encode(reading.encoding)) not in (2, 5):
+    line_ends = "\n\n".encode(reading.encoding).removeprefix(codecs.BOM_UTF8)
+    if file.format not in ("csv", "tsv", "jsonl") or len(line_ends) != 2:
         return False
     if file.format != "jsonl" or reading.input_format == "jsonl":
         return True

@@ -28,9 +28,8 @@ class Departures:
         self._kept = gone if on_removed == "keep" else []
         # Format 1 knew no tables, and may have kept the rows of a table's dead files.
         dead = [record for record in records.having(REMOVED, SUPERSEDED) if self._is_in_table(record)]
-        self.are_pending = bool(gone or dead or any(record.rows for record in changes.gone)) or any(
-            found.displaces for found in changes.found
-        )
+        loses_rows = any(record.rows for record in changes.gone) or any(found.displaces for found in changes.found)
+        self.are_pending = loses_rows or bool(dead)
         for record in {*changes.gone, *dead} - set(self._kept):
             records.drop(record, keep_keys)
         if self.are_pending:
@@ -123,9 +122,8 @@ def _without_rewrites(fates: Fates, superseded: list[Record]) -> Fates:
     compacted = {receiver.location for receivers in gone for receiver in receivers}
     for record in superseded:
         for fate in (fates.moved, fates.doubtful):
-            if [each.location for each in fate.get(record, ())] == [
-                record.location
-            ] and record.location not in compacted:
+            receivers = [each.location for each in fate.get(record, ())]
+            if receivers == [record.location] and record.location not in compacted:
                 del fate[record]
     return fates
 

@@ -58,7 +58,7 @@ class Record:
         return sum(segment.rows for segment in self.segments)
 
 
-_FILE_COLUMNS = [each.name for each in fields(Record)][:-1]
+_FILE_COLUMNS = [each.name for each in fields(Record) if each.name != "segments"]
 _SEGMENT_COLUMNS = [each.name for each in fields(Segment)]
 
 

@@ -21,6 +21,7 @@ from streammetrics.sources.listing import list_files
 from streammetrics.sources.source import as_paths
 from streammetrics.state.state import State, no_rows
 from streammetrics.state.store import Store, is_store
+from streammetrics.state.total import NO_ZONE
 from streammetrics.storage import remote
 from streammetrics.storage.whole_files import Location
 from streammetrics.views.plan import Plan, check_key_names
@@ -29,7 +30,6 @@ from streammetrics.views.plan import Plan, check_key_names
 _NOT_REMEMBERED = ("storage_options", "threads", "progress")
 # These only say what to do with input that would otherwise be refused.
 _MAY_CHANGE = ("bad_rows", "duplicate_labels")
-_NO_ZONE = "no zone"  # as the store has it
 
 
 @dataclass
@@ -70,7 +70,7 @@ def reconcile(store: Store | None, options: Mapping[str, Any]) -> Settings:
     to_save, holds_rows = Policies.checked(answers), bool(store and store.holds_rows())
 
     if holds_rows:
-        if "input_tz" in given_reading.keys() - kept_reading.keys() and saved.get("zone") == _NO_ZONE:
+        if "input_tz" in given_reading.keys() - kept_reading.keys() and saved.get("zone") == NO_ZONE:
             view["input_tz"] = given_reading.pop("input_tz")
         kept = Spec.of(kept_spec)
         if "loss" in given_spec:  # a new name is one more metric
@@ -78,9 +78,8 @@ def reconcile(store: Store | None, options: Mapping[str, Any]) -> Settings:
         view |= _narrower(kept, given_spec)
         own = {name: value for name, value in given_spec.items() if name not in view or name in CHOICE_OF_STATISTICS}
         asked = Spec.of(kept_spec | own)
-        _refuse_conflicts(
-            replace(asked, loss=asked.loss[: len(kept.loss)]).conflicts(kept), Reading.of(kept_reading), given_reading
-        )
+        without_new_losses = replace(asked, loss=asked.loss[: len(kept.loss)])
+        _refuse_conflicts(without_new_losses.conflicts(kept), Reading.of(kept_reading), given_reading)
         if (spec := _widened(kept, asked)) != kept:
             to_save["accumulated"] = spec.as_options()
         if spec.metrics != kept.metrics:
@@ -89,14 +88,16 @@ def reconcile(store: Store | None, options: Mapping[str, Any]) -> Settings:
     else:
         spec = Spec.of(kept_spec | given_spec)
         to_save |= {"accumulated": spec.as_options(), "shown": None}
-    reading, to_save["read"] = Reading.of(kept_reading | given_reading | passing), kept_reading | given_reading
+    to_save["read"] = kept_reading | given_reading
+    reading = Reading.of(to_save["read"] | passing)
     if reading.positional:
         raise OptionError("A monitor's files come and go, so `positional` has no order to follow. Match with `on`.")
     check_key_names(spec)
     preparation_for(spec, reading)  # refuses what makes no sense
 
     to_save = {name: value for name, value in to_save.items() if value != saved.get(name)}
-    return Settings(spec, reading, view, to_save, not holds_rows and bool(to_save.keys() & {"accumulated", "read"}))
+    starts_afresh = not holds_rows and ("accumulated" in to_save or "read" in to_save)
+    return Settings(spec, reading, view, to_save, starts_afresh)
 
 
 def recipe_of(store: Store, reading: Reading) -> str:
