@@ -23,7 +23,7 @@ def as_numpy(array: Any, kind: type) -> np.ndarray:
 
 
 def as_keys(structs: Any) -> pl.DataFrame:
-    return pl.Series(structs).struct.unnest()
+    return pl.DataFrame(pa.RecordBatch.from_struct_array(structs))
 
 
 def as_structs(keys: pl.DataFrame) -> Any:
