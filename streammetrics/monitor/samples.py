@@ -44,8 +44,10 @@ class Sample(NamedTuple):
 
     def narrowed(self, size: int, *wanted: HashSet) -> Sample:
         """The smallest hashes, and any others that are wanted."""
+        if len(self.hashes) <= size:
+            return self
         keep = np.arange(len(self.hashes)) < size
-        for each in wanted if len(keep) > size else ():
+        for each in wanted:
             keep |= each.holds(self.hashes)
         return Sample(self.total, self.hashes[keep], self.counts[keep])
 

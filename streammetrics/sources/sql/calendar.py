@@ -53,6 +53,7 @@ _PARTS: dict[str, Callable[[pl.Expr], pl.Expr]] = {
 _SYNONYMS = {"dayofmonth": "day", "weekday": "dayofweek", "weekofyear": "week"}
 _PART_NAMES = {**{name: name for name in (*_PARTS, "epoch")}, **UNITS, **_SYNONYMS}
 _PART_NAMES |= {"dow": "dayofweek", "doy": "dayofyear"}
+_STEP_NAMES = {name: unit for name, unit in UNITS.items() if unit != "decade"}
 _WALL_STEPS = {"hour": "1h", "day": "1d", "week": "1w", "month": "1mo", "quarter": "1q", "year": "1y"}
 
 # The codes that DuckDB and Polars share, and those that Polars spells another way.
@@ -103,7 +104,8 @@ def _duration_part(part: str, length: Value) -> Value:
     if part == "epoch":
         return _seconds(ticks(length))
     clock = ticks(length) - days_of(length) * DAY
-    count = days_of(length) + 0 * clock if part == "day" else quotient(clock, MICROSECONDS[part])
+    days = pl.when(clock.is_not_null()).then(days_of(length))
+    count = days if part == "day" else quotient(clock, MICROSECONDS[part])
     if part in ("minute", "second"):
         return Value(remainder(count, 60), WHOLE)
     if length.days is not None:
@@ -114,7 +116,7 @@ def _duration_part(part: str, length: Value) -> Value:
 
 @function("date_trunc, datetrunc", Need.TEXT, Need.TIME)
 def date_trunc(name: Value, time: Value) -> Value:
-    unit = _named(name, {name: unit for name, unit in UNITS.items() if unit != "decade"})
+    unit = _named(name, _STEP_NAMES)
     wall, kind = wall_clock(time), time.kind if time.zone else TIMESTAMP
     if unit in _WALL_STEPS:
         start = wall.dt.truncate(_WALL_STEPS[unit])
@@ -125,7 +127,7 @@ def date_trunc(name: Value, time: Value) -> Value:
 @function("date_diff, datediff", Need.TEXT, Need.TIME)
 def date_diff(name: Value, start: Value, end: Value) -> Value:
     """How many boundaries lie between two times. Weeks alone are counted whole."""
-    unit = _named(name, {name: unit for name, unit in UNITS.items() if unit != "decade"})
+    unit = _named(name, _STEP_NAMES)
 
     def count(time: Value) -> pl.Expr:
         wall = wall_clock(time)
@@ -134,7 +136,7 @@ def date_diff(name: Value, start: Value, end: Value) -> Value:
         return wall.to_physical() // DAY if unit in ("day", "week") else ticks(date_trunc(name, time))
 
     start, end = unify([start, end])
-    size = 1 if unit in MONTHS else MICROSECONDS[unit] // DAY or MICROSECONDS[unit]
+    size = 1 if unit in MONTHS else {"day": 1, "week": 7}.get(unit, MICROSECONDS[unit])  # in what `count` counts
     return Value(quotient(count(end) - count(start), size), WHOLE)
 
 

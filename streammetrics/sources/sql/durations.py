@@ -100,7 +100,7 @@ def _total(left: pl.Expr | None, right: pl.Expr | None) -> pl.Expr | None:
 
 
 def subtract(left: Value, right: Value) -> Value:
-    left, right = (time_in(v.constant) or v if isinstance(v.constant, str) else v for v in (left, right))
+    left, right = _unquoted_time(left), _unquoted_time(right)
     if left.is_time and right.is_time:
         return _difference(*unify([left, right]))
     if right.kind == DURATION:
@@ -108,6 +108,11 @@ def subtract(left: Value, right: Value) -> Value:
     if left.kind == DATE and right.kind.is_integer():
         return add(left, Value((0 - right.expr.cast(DOUBLE)), WHOLE))
     raise _no_sum(left, right)
+
+
+def _unquoted_time(value: Value) -> Value:
+    written = time_in(value.constant) if isinstance(value.constant, str) else None
+    return written or value
 
 
 def _no_sum(left: Value, right: Value) -> RefusalError:
