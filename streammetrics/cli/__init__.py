@@ -82,7 +82,7 @@ def main() -> None:
 
 def console() -> None:
     """The installed command. A run is short and makes few cycles, so collecting them would only slow its start."""
-    gc.set_threshold(100_000)
+    gc.set_threshold(500_000)
     _stand_in_for_closed_streams()
     try:
         main()

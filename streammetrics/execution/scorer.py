@@ -4,6 +4,7 @@ import threading
 from collections.abc import Sequence
 
 import polars as pl
+import pyarrow as pa
 
 from streammetrics.errors import InputError
 from streammetrics.execution.inputs import Inputs
@@ -79,6 +80,8 @@ class Scorer:
         self._shared.clear()
         if not private:
             return None
+        if sum(own.nbytes for _, own in keyed) > _MOST_PRIVATE_BYTES:
+            pa.default_memory_pool().release_unused()  # the decoders' memory, ahead of the peak
         parts: dict[str, list[Table]] = {
             GROUPS: [_by_key(keyed, self.threads)] if keyed else [own.whole.table() for own in private],
             ALL_ROWS: [own.overall.table() for own in private if own.overall],

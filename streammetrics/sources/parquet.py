@@ -43,7 +43,8 @@ def read_parquet_files(
     files: Sequence[tuple[int, File]], places: Sequence[str], request: Request, reading: Reading
 ) -> Iterator[Piece]:
     """A piece is some row groups of a large file, or several small files."""
-    decoder, is_remote = _Decoder(places, request), bool(files[0][1].filesystem)
+    threads = thread_count(reading.threads)
+    decoder, is_remote = _Decoder(places, request, threads), bool(files[0][1].filesystem)
     for small, neighbours in itertools.groupby(files, lambda item: is_small(item[1])):
         run = list(neighbours)
         if small and not is_remote:
@@ -56,7 +57,7 @@ def read_parquet_files(
             continue
         pieces = itertools.chain.from_iterable(map(decoder.pieces, footers))
         is_last = run[-1] is files[-1]
-        yield from _sharing_the_last(pieces, thread_count(reading.threads)) if is_last else pieces
+        yield from _sharing_the_last(pieces, threads) if is_last else pieces
 
 
 def _sharing_the_last(pieces: Iterable[Piece], threads: int) -> Iterator[Piece]:
@@ -83,8 +84,8 @@ def _bundles(items: Iterable[T], file_of: Callable[[T], File]) -> Iterator[list[
 
 
 class _Decoder:
-    def __init__(self, places: Sequence[str], request: Request) -> None:
-        self._places, self._request = places, request
+    def __init__(self, places: Sequence[str], request: Request, threads: int) -> None:
+        self._places, self._request, self._threads = places, request, threads
         self._frames = FrameMaker(request)
         self._latest: Selector | None = None
 
@@ -93,7 +94,7 @@ class _Decoder:
             yield read_with_polars(pl.scan_parquet, footer.number, footer.file, self._places, self._request)
         elif any(footer.counts):
             selector = self._selector(footer, self._latest)
-            runs = runs_of(footer, selector, self._skip)
+            runs = runs_of(footer, selector, self._threads, self._skip)
             yield from (self._row_groups(footer, selector, run) for run in runs if run.rows)
 
     def whole_files(self, footers: Iterable[Footer]) -> Iterator[Batch]:

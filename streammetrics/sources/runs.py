@@ -14,6 +14,8 @@ from streammetrics.sources.columnar import Span
 from streammetrics.sources.footers import Footer
 from streammetrics.sources.row_groups import Selector
 
+_FULL_BATCHES = 8  # in memory at once; more threads than this take smaller ones
+
 
 class Run(NamedTuple):
     """Neighbouring row groups that are read in one way."""
@@ -42,9 +44,10 @@ class Run(NamedTuple):
         return math.ceil(self.rows / math.ceil(self.rows / self.most_rows))
 
 
-def runs_of(footer: Footer, selector: Selector, on_skip: Callable[[Span], None]) -> Iterator[Run]:
+def runs_of(footer: Footer, selector: Selector, threads: int, on_skip: Callable[[Span], None]) -> Iterator[Run]:
     starts = list(itertools.accumulate(footer.counts, initial=0))
     held: Run | None = None
+    crowding = math.ceil(threads / _FULL_BATCHES)
     for group in footer.groups():
         start, rows = starts[group], footer.counts[group]
         bounds = selector.bounds(footer, group)
@@ -52,7 +55,7 @@ def runs_of(footer: Footer, selector: Selector, on_skip: Callable[[Span], None])
             on_skip(Span(footer.number, footer.file, start, rows))
             continue
         is_large = rows >= SMALL_ROWS  # alone, a small row group would make too small a batch
-        fitting = rows_that_fit(rows, selector.values(footer, group)) if rows else BATCH_ROWS
+        fitting = rows_that_fit(rows, crowding * selector.values(footer, group)) if rows else BATCH_ROWS
         run = Run(
             range(group, group + 1),
             start,
