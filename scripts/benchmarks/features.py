@@ -14,27 +14,39 @@ from benchmarks.rows import Timing
 from benchmarks.scans import PAIR, compare, evaluate
 
 QUANTILE_COLUMNS = File((*files.PAIR, *LEVELS.values()), 10e6)
+MEDIAN = LEVELS[0.5]
 DELTA = File(files.PAIR, 40e6, "delta")
+
+
+def _quantile_scores(percents):
+    y = pl.col("y")
+    # The pinball loss of a gap d = y - q is |d| / 2 + (level - 1/2) d, which needs no branch.
+    pinball = [
+        (y - pl.col(name)).abs().mean() / 2 + (level - 0.5) * (y.mean() - pl.col(name).mean())
+        for level, name in LEVELS.items()
+    ]
+    ends = {percent: (pl.col(f"p_q{50 - percent // 2}"), pl.col(f"p_q{50 + percent // 2}")) for percent in percents}
+    coverage = {f"coverage@{percent}% {MEDIAN}": y.is_between(*own).mean() for percent, own in ends.items()}
+    return 2 * sum(pinball) / len(LEVELS), coverage
 
 
 @needs(QUANTILE_COLUMNS)
 def quantile_scores(data, repeats, path):
-    def with_polars():
-        y = pl.col("y")
-        # The pinball loss of a gap d = y - q is |d| / 2 + (level - 1/2) d, which needs no branch.
-        pinball = [
-            (y - pl.col(name)).abs().mean() / 2 + (level - 0.5) * (y.mean() - pl.col(name).mean())
-            for level, name in LEVELS.items()
-        ]
-        scores = {
-            "wis p": 2 * sum(pinball) / len(LEVELS),
-            "coverage@80% p": y.is_between(pl.col(LEVELS[0.1]), pl.col(LEVELS[0.9])).mean(),
-        }
-        return pl.scan_parquet(path).select(**scores).collect(engine="streaming")
+    """Two scores alone, and then all that a forecast gets when no metric is named."""
+    rows, y, size = pl.scan_parquet(path), pl.col("y"), QUANTILE_COLUMNS.size(data)
+    ours = functools.partial(evaluate, path, y_true="y", y_pred=MEDIAN, quantiles=LEVELS)
 
-    ours = functools.partial(evaluate, path, **PAIR, quantiles=LEVELS, metrics="wis,coverage@80%")
-    what = f"wis and coverage from 9 quantiles, {QUANTILE_COLUMNS.size(data)}"
-    yield compare(what, {"ours": ours, "Polars": with_polars}, repeats, 2)
+    wis, coverage = _quantile_scores([80])
+    query = rows.select(wis.alias(f"wis {MEDIAN}"), **coverage)
+    contenders = {"ours": lambda: ours(metrics="wis,coverage@80%"), "Polars": lambda: query.collect(engine="streaming")}
+    yield compare(f"wis and coverage from 9 quantiles, {size}", contenders, repeats, 2)
+
+    crps, coverage = _quantile_scores([20, 40, 60, 80])
+    means = {f"{name} {MEDIAN}": loss.mean() for name, loss in peers.losses(y, pl.col(MEDIAN)).items()}
+    r2 = (1 - means[f"mse {MEDIAN}"] / y.var(ddof=0)).alias(f"r2 {MEDIAN}")
+    query = rows.select(crps.alias(f"crps {MEDIAN}"), r2, **means, **coverage)
+    contenders = {"ours": ours, "Polars": lambda: query.collect(engine="streaming")}
+    yield compare(f"The default metrics from 9 quantiles, {size}", contenders, repeats, 2)
 
 
 def _against_scoringrules(what, ours, score, repeats):

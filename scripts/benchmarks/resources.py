@@ -82,18 +82,23 @@ def join_budget(data, repeats, predictions, labels, text_predictions, text_label
 
 @needs(NARROW, LONG_CSV)
 def serial_share(data, repeats, parquet, csv):
-    """The two shares overlap, since a thread that waits for the GIL leaves its core idle. Their sum is a bound."""
+    """The two shares overlap, since a thread that waits for the GIL leaves its core idle. Their sum is a bound.
+
+    Its share of the time grows with the cores. Its share of the work, which is what Amdahl's law takes, does not.
+    """
     for what, path in ((f"Parquet, {NARROW.size(data)}", parquet), (f"CSV, {LONG_CSV.size(data)}", csv)):
         script = SCAN_FOR_EVER.format(path=path, options=PAIR)
         with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, text=True) as child:
             try:
-                one_thread = 100 * min(max(2 - float(child.stdout.readline()), 0), 1)
+                busy_cores = float(child.stdout.readline())
+                one_thread = 100 * min(max(2 - busy_cores, 0), 1)
                 yield Figure(f"{what}: one of two cores is idle", one_thread, "%")
                 gil = _gil_share(child.pid)
             finally:
                 child.kill()
         yield Figure(f"{what}: the GIL is held", gil, "%")
-        yield Figure(f"{what}: either, at most", min(one_thread + gil, 100), "%", 10)
+        yield Figure(f"{what}: either, as a share of the time, at most", min(one_thread + gil, 100), "%", 10)
+        yield Figure(f"{what}: the same, as a share of the work", min(one_thread + gil, 100) / busy_cores, "%", 10)
 
 
 def _gil_share(pid):

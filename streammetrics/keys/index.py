@@ -11,6 +11,7 @@ GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2^64 / φ, which spreads consecutive k
 _CACHED = 1 << 15  # slots up to which a table stays in the cache
 _MEMO_AFTER, _LARGEST_MEMO = 1 << 15, 1 << 22
 _STRIP, _AHEAD = 1024, np.uint64(32)  # keys that are hashed together, and by which fetching leads
+_SAMPLE = 4096
 _NO_MEMO = np.zeros(0, dtype=np.int32)
 _LOW, _COUNT, _TWOS, _INVERSE = range(4)  # a grid's columns
 
@@ -45,7 +46,7 @@ class Index:
         words = np.ascontiguousarray(words)
         self._reserve(words.shape[1])
         if not self.size and len(words) > 1 and words.shape[1] >= _MEMO_AFTER:
-            self._scattered = {word: Index(1) for word, values in enumerate(words) if _is_few_and_scattered(values)}
+            self._scattered = {word: Index(1) for word in _scattered_words(words)}
         words = _with_rows(words, {word: index.number(words[word][None]) for word, index in self._scattered.items()})
         if not self.size and (numbers := self._start_memo(words, _LARGEST_MEMO)) is not None:
             return numbers
@@ -109,6 +110,19 @@ class Index:
         _probe(words, 0, self._slots, self._known, 0, self.size, np.empty(self.size, dtype=np.int64))
 
 
+def examples_of(numbers: Ints, size: int) -> Ints:
+    """For each number that an index has given, a row that has it."""
+    rows = np.empty(size, dtype=np.int64)
+    _find_examples(numbers, rows)
+    return rows
+
+
+@kernel
+def _find_examples(numbers: Ints, rows: OutInts) -> None:
+    for row in range(len(numbers)):
+        rows[np.uint64(numbers[row])] = row
+
+
 def _sparseness(slots: int) -> int:
     """Slots for each key. While it is cheap, a nearly empty table saves mispredicted branches."""
     if slots < _CACHED:
@@ -116,10 +130,20 @@ def _sparseness(slots: int) -> int:
     return 4 if slots < 8 * _CACHED else 2
 
 
-def _is_few_and_scattered(values: Ints) -> bool:
-    distinct = np.unique(values[:: len(values) // 4096]).tolist()
-    step = math.gcd(*(value - distinct[0] for value in distinct)) or 1
-    return len(distinct) < 2048 and (distinct[-1] - distinct[0]) // step > 16 * len(distinct)
+def _scattered_words(words: Ints2) -> list[int]:
+    """Those with few values that lie far apart, if the whole keys are too many to be hashed in the cache."""
+    sample, whole = words[:, :: words.shape[1] // _SAMPLE][:, :_SAMPLE], Index(len(words))
+    whole.number(sample)
+    found = []
+    for word in range(len(words) if whole.size > _SAMPLE // 2 else 0):
+        distinct = np.unique(sample[word]).tolist()
+        if len(distinct) < _SAMPLE // 2 and (distinct[-1] - distinct[0]) // _step_of(distinct) > 16 * len(distinct):
+            found.append(word)
+    return found
+
+
+def _step_of(values: list[int]) -> int:
+    return math.gcd(*(value - values[0] for value in values)) or 1
 
 
 def _with_rows(words: Ints2, rows: dict[int, Ints]) -> Ints2:
@@ -132,7 +156,7 @@ def _grid_of(words: Ints2, most_points: int) -> Ints2 | None:
         return None
     stride = words.shape[1] // 32
     sample = np.hstack([words[:, ::stride], words[:, -32:]])
-    steps = [math.gcd(*(value - row[0] for value in row)) or 1 for row in sample.tolist()]
+    steps = [_step_of(row) for row in sample.tolist()]
     for values in (sample, words):  # the sample first, since it rules most grids out at no cost
         lows, highs = values.min(axis=1).tolist(), values.max(axis=1).tolist()
         counts = [(high - low) // step + 1 for low, high, step in zip(lows, highs, steps, strict=True)]

@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from streammetrics.kernels.compiling import Ints, Ints2
-from streammetrics.keys.index import Index
+from streammetrics.keys.index import Index, examples_of
 from streammetrics.keys.values import is_text
 
 # Every 64-bit word can be a key, so null is one drawn at random: 5e-20 that a given key equals it.
@@ -111,9 +111,7 @@ def _few_texts(key: pl.Series) -> tuple[pl.Series, Ints] | None:
     numbers = index.number(views)
     if index.size > len(key) // 2:
         return None
-    rows = np.empty(index.size, dtype=np.int64)
-    rows[numbers] = np.arange(len(numbers))
-    return key.gather(rows), numbers
+    return key.gather(examples_of(numbers, index.size)), numbers
 
 
 def _bits(key: pl.Series) -> NDArray[np.integer]:

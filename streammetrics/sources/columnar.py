@@ -13,7 +13,7 @@ import polars as pl
 import pyarrow as pa
 
 from streammetrics.sources.batch import ROW_BITS, Batch
-from streammetrics.sources.conversions import from_arrow, with_codes_checked
+from streammetrics.sources.conversions import from_arrow, plain_series, with_codes_checked
 from streammetrics.sources.files import File
 from streammetrics.sources.frames import LIBRARY_ERRORS, read_frames
 from streammetrics.sources.projection import Projection, is_text
@@ -94,11 +94,11 @@ class FrameMaker:
             column = column.combine_chunks()
         dictionary, slot = column.dictionary, (threading.get_ident(), name)
         if slot not in self._latest or not self._latest[slot][0].equals(dictionary):
-            self._latest[slot] = dictionary, series_of(name, dictionary).cast(self._text)
+            self._latest[slot] = dictionary, plain_series(name, dictionary).cast(self._text)
         # Unsigned, since Polars would count a negative code from the end.
         codes = column.indices
         codes = codes.view(pa.uint32()) if codes.type == pa.int32() else codes.cast(pa.uint32())
-        return self._latest[slot][1][series_of(name, codes) if codes.null_count else pl.Series(np.from_dlpack(codes))]
+        return self._latest[slot][1][plain_series(name, codes)]
 
 
 def series_of(name: str, values: Any) -> pl.Series:

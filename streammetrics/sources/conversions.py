@@ -6,6 +6,7 @@ import itertools
 import json
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any, cast
 
 import numpy as np
@@ -40,6 +41,11 @@ def from_arrow(table: Any, columns: dict[str, int]) -> pl.DataFrame:
     if converted:
         return pl.DataFrame([converted[name] if name in converted else frame.get_column(name) for name in columns])
     return frame
+
+
+def plain_series(name: str, array: Any) -> pl.Series:
+    """Of texts or integers, by Arrow's C interface. Given the array itself, Polars would import pyarrow.compute."""
+    return pl.Series(SimpleNamespace(__arrow_c_array__=array.__arrow_c_array__)).alias(name)
 
 
 def _unknown_to_polars(name: str, kind: Any, column: Any) -> pl.Series | None:

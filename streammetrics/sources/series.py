@@ -7,9 +7,10 @@ import numpy as np
 import polars as pl
 
 from streammetrics.errors import InputError
-from streammetrics.kernels.compiling import Ints, OutInts, kernel
+from streammetrics.kernels.compiling import Ints
 from streammetrics.keys.buckets import localize, zone_of
 from streammetrics.keys.groups import Grouper
+from streammetrics.keys.index import examples_of
 from streammetrics.keys.values import as_text, canonical, is_text
 from streammetrics.sources.batch import Batch
 from streammetrics.sources.keys import key_column
@@ -33,8 +34,7 @@ class SeriesNumbers:
             return np.zeros(batch.frame.height, dtype=np.int64)
         keys, own = [key_column(batch, name) for name in self._keys], Grouper(len(self._keys))
         numbers = own.number([key.to_physical() if isinstance(key.dtype, pl.Categorical) else key for key in keys])
-        examples = np.empty(own.index.size, dtype=np.int64)  # a row of each series
-        _find_examples(numbers, examples)
+        examples = examples_of(numbers, own.index.size)
         texts = [as_text(canonical(key.gather(examples))).cast(pl.String) for key in keys]
         with self._lock:
             return self._known.number(texts).take(numbers)
@@ -42,12 +42,6 @@ class SeriesNumbers:
     def keys(self, number: int) -> dict[str, str | None]:
         with self._lock:
             return self._known.keys().row(number, named=True) if self._keys else {}
-
-
-@kernel
-def _find_examples(numbers: Ints, examples: OutInts) -> None:
-    for row in range(len(numbers)):
-        examples[np.uint64(numbers[row])] = row
 
 
 class Timeline:

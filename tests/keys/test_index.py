@@ -35,3 +35,15 @@ def test_each_distinct_key_has_one_number_and_the_first_are_in_order(kind, width
         assert batch or numbers.tolist() == in_order
         assert index.size == len(seen)
         assert (index.words()[:, numbers] == words).all()
+
+
+@pytest.mark.parametrize("later_ids", [700, 750, 5000])
+def test_scattered_ids_beside_another_word_keep_their_numbers_as_new_ids_come(later_ids):
+    random, index, seen = np.random.default_rng(0), Index(2), set()
+    ids = random.integers(LOWEST, HIGHEST, 5000)
+    for known in (700, 700, later_ids, later_ids):
+        words = np.stack([ids[random.integers(0, known, ROWS)], random.integers(0, 80, ROWS)])
+        numbers = index.number(words)
+        seen.update(zip(*words.tolist(), strict=True))
+        assert index.size == len(seen)
+        assert (index.words()[:, numbers] == words).all()

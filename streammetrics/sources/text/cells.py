@@ -5,7 +5,6 @@ its first four bytes and its offset.
 """
 
 from collections.abc import Callable
-from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -15,6 +14,7 @@ from numpy.typing import NDArray
 from streammetrics.errors import Place
 from streammetrics.kernels.compiling import OutBytes, OutInts, inner
 from streammetrics.kernels.intrinsics import word_at
+from streammetrics.sources.conversions import plain_series
 from streammetrics.sources.text.blocks import PADDING, not_utf8
 
 _SHORT = 12  # bytes that a view holds itself
@@ -47,7 +47,7 @@ class Cells:
 
     def borrowed(self, column: int, name: str) -> pl.Series:
         """Good only for a cast to numbers: its bytes are unchecked, and it keeps the whole block in memory."""
-        return _series(name, self._array(column, self._data))
+        return plain_series(name, self._array(column, self._data))
 
     def text(self, column: int, name: str, place: Callable[[int], Place], fleeting: bool) -> tuple[pl.Series, bool]:
         """The column, and whether it is all ASCII. Unless it is `fleeting`, it has no need of the block."""
@@ -67,13 +67,8 @@ class Cells:
                 cells = self._array(column, self._data).view(pa.binary_view()).to_pylist()
                 row = next(i for i, cell in enumerate(cells) if cell and cell.decode(errors="ignore").encode() != cell)
                 raise not_utf8(place(row)) from None
-        return _series(name, array), is_ascii
+        return plain_series(name, array), is_ascii
 
     def _array(self, column: int, data: NDArray[np.uint8]) -> pa.Array:
         buffers = [pa.py_buffer(part) for part in (self.valid[column], self.views[column], data)]
         return pa.Array.from_buffers(pa.string_view(), self._rows, buffers)
-
-
-def _series(name: str, array: pa.Array) -> pl.Series:
-    """By Arrow's C interface. Given the array itself, Polars would import pyarrow.compute, which takes 40 ms."""
-    return pl.Series(SimpleNamespace(__arrow_c_array__=array.__arrow_c_array__)).alias(name)
