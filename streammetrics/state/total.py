@@ -119,8 +119,8 @@ def check_budget(nbytes: int, keys: pl.DataFrame, filling: bool = False) -> None
 
 
 def combined(grouping: str, tables: Sequence[Table]) -> Table:
-    table = combine(tables)
-    return on_one_grid(table) if grouping == SLICES and table.height else table
+    has_slices = grouping == SLICES and any(table.height for table in tables)
+    return on_one_grid(tables) if has_slices else combine(tables)
 
 
 def _combined(parts: Sequence[Tables]) -> Tables:

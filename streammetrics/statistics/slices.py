@@ -13,9 +13,10 @@ import polars as pl
 
 from streammetrics.kernels.compiling import Floats, Ints, OutInts
 from streammetrics.keys.groups import Grouper
+from streammetrics.keys.index import Index, examples_of
 from streammetrics.keys.values import as_text
 from streammetrics.statistics.grids import NO_VALUE, Grid, bits_to_drop
-from streammetrics.statistics.table import Table
+from streammetrics.statistics.table import Table, combine_into
 
 MOST_TEXTS = 1000
 KEYS = {"column": pl.String, "kind": pl.Int64, "dropped": pl.Int64, "bin": pl.Int64, "text": pl.String}
@@ -121,14 +122,14 @@ class SliceNumbers:
         self.size += len(keys.bins)
 
 
-def on_one_grid(table: Table) -> Table:
-    """Each column's rows on the finest grid that has few enough bins, with equal slices merged."""
-    keys = table.keys.cast(KEYS)  # type: ignore[arg-type]
+def on_one_grid(tables: Sequence[Table]) -> Table:
+    """One table, with each column's rows on the finest grid that has few enough bins, and equal slices merged."""
+    keys = pl.concat(table.keys.cast(KEYS) for table in tables)  # type: ignore[arg-type]
     kinds, dropped, bins = (keys[name].to_numpy().copy() for name in ("kind", "dropped", "bin"))
-    by_column = keys.with_row_index().group_by("column").agg("index", pl.col("text").drop_nulls().n_unique())
-    for rows, texts in zip(by_column["index"], by_column["text"], strict=True):
-        own = rows.to_numpy()
-        if texts > MOST_TEXTS or (kinds[own] == Kind.LEFT_OUT).any():
+    columns, texts = (keys[name].rank("dense").fill_null(0).to_numpy().astype(np.int64) for name in ("column", "text"))
+    by_column = np.argsort(columns, kind="stable")
+    for own in np.split(by_column, np.flatnonzero(np.diff(columns[by_column])) + 1):
+        if np.count_nonzero(np.unique(texts[own])) > MOST_TEXTS or (kinds[own] == Kind.LEFT_OUT).any():
             kinds[own] = Kind.LEFT_OUT
         for kind in np.flatnonzero(np.bincount(kinds[own])[: Kind.TEXT]):
             alike = own[kinds[own] == kind]
@@ -136,7 +137,9 @@ def on_one_grid(table: Table) -> Table:
             coarsest += bits_to_drop(bins[alike] >> (coarsest - dropped[alike]))
             bins[alike] >>= coarsest - dropped[alike]
             dropped[alike] = coarsest
-    is_binned = kinds < Kind.TEXT
-    texts_kept = keys["text"].set(pl.Series(kinds != Kind.TEXT), None)
-    columns = {"kind": kinds, "dropped": dropped * is_binned, "bin": bins * is_binned, "text": texts_kept}
-    return table.rekeyed(pl.DataFrame({"column": keys["column"], **columns}))
+    is_binned, is_text = kinds < Kind.TEXT, kinds == Kind.TEXT
+    dropped, bins, index = dropped * is_binned, bins * is_binned, Index(4)
+    targets = index.number(np.stack([columns, kinds, bins, texts * is_text]))
+    text = keys["text"].set(pl.Series(~is_text), None) if is_text.any() else None
+    keys = keys.with_columns(kind=kinds, dropped=dropped, bin=bins, text=text)
+    return combine_into(tables, targets, keys[examples_of(targets, index.size)])

@@ -133,6 +133,11 @@ def combine(tables: Sequence[Table]) -> Table:
     return _merged(tables, None if keys.height == len(targets) else targets, keys)
 
 
+def combine_into(tables: Sequence[Table], targets: Ints, keys: pl.DataFrame) -> Table:
+    """As `combine`, where the caller says which of the keys each row goes to."""
+    return _merged(_with_same_statistics(tables), targets, keys)
+
+
 def canonical_tables(tables: Tables) -> Tables:
     return {name: table.canonical() for name, table in tables.items()}
 

@@ -106,12 +106,16 @@ def _usable(scores: Scores) -> tuple[Table, list[str]]:
     }
     left_out = {reason: sorted(keys.filter(test)["column"]) for reason, test in reasons.items()}
     notes = [f"Slices leave out {listing(names, 8)}, for {reason}." for reason, names in left_out.items() if names]
+    if not notes:
+        return table, []
     unwanted = table.keys["column"].is_in([name for names in left_out.values() for name in names])
     return table.take(np.flatnonzero(~unwanted.to_numpy())), notes
 
 
 def _without_predictions(frame: pl.DataFrame, counts: Values) -> list[str]:
     """For each model, the largest slices in which it predicted nothing."""
+    if not counts.any():
+        return []
     blank = frame.with_columns(n=counts.astype(np.int64)).filter(pl.col("n") > 0).sort("n", descending=True)
     notes = []
     for (model,), own in blank.group_by("y_pred", maintain_order=True):
