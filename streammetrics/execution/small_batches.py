@@ -14,6 +14,7 @@ from streammetrics.execution.arrays import Arrays
 from streammetrics.execution.inputs import Inputs
 from streammetrics.execution.scan import preparation_for
 from streammetrics.kernels.compiling import Floats, kernel
+from streammetrics.kernels.intrinsics import LARGEST
 from streammetrics.options import Reading, Spec
 from streammetrics.sources.batch import BATCH_ROWS, SMALL_ROWS
 from streammetrics.sources.frames import read_frames
@@ -64,10 +65,11 @@ def _all_ordinary(models: list[ModelRows], skip_missing: bool) -> bool:
 
 @kernel
 def _are_ordinary(y: Floats, p: Floats, w: Floats, skip_missing: bool) -> bool:
-    wrong = False
+    wrong = 0
     for i in range(len(y)):
-        wrong |= (abs(y[i]) == math.inf) | (abs(p[i]) == math.inf)
-        wrong |= math.isnan(p[i]) & (not math.isnan(y[i])) & (not skip_missing)
+        is_infinite = (abs(y[i]) > LARGEST) | (abs(p[i]) > LARGEST)
+        has_diverged = math.isnan(p[i]) & (not math.isnan(y[i])) & (not skip_missing)
+        wrong += 1 if is_infinite | has_diverged else 0
     for i in range(len(w)):
-        wrong |= not 0 <= w[i] < math.inf
+        wrong += 0 if (w[i] >= 0) & (w[i] <= LARGEST) else 1
     return not wrong

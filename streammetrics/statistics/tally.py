@@ -7,17 +7,14 @@ import polars as pl
 
 from streammetrics.kernels.compiling import Ints, Ints2, OutFloats2
 from streammetrics.resources.threads import ordered_map
-from streammetrics.statistics import terms
 from streammetrics.statistics.collectors import BY_GROUP, OVER_ALL_ROWS, Collector, ModelRows
 from streammetrics.statistics.contract import Statistic
-from streammetrics.statistics.layout import JOINT_MOMENTS, NEWEST_TIME, TRUTH_MOMENTS, Layout
-from streammetrics.statistics.moments import JointMoments, Moments
+from streammetrics.statistics.layout import NEWEST_TIME, Layout
+from streammetrics.statistics.packing import Packed
 from streammetrics.statistics.program import program_for
 from streammetrics.statistics.scattering import flush_into, flush_pending, pending_width
 from streammetrics.statistics.scoring import NO_SLICES, ONE_GROUP, Target, aligned_zeros, score
-from streammetrics.statistics.sums import Maximum, Sum
 from streammetrics.statistics.table import NO_KEYS, Table, group_in_order
-from streammetrics.statistics.term import Kind
 
 _NO_ROWS = np.zeros((0, 0))
 _NO_TARGET = Target(_NO_ROWS, _NO_ROWS)
@@ -85,7 +82,7 @@ class Tally:
             if self._keyed and self.size:
                 flush_pending(pending, program.terms, program.lanes, program.joint, by_model[-1])
         cells = by_model[0] if models == 1 else np.stack(by_model, axis=1).reshape(-1, self._layout.width)
-        statistics = statistics_in(cells, self._layout) | _collected(self._collectors, self.size)
+        statistics = Packed.filled(self._layout, cells, _collected(self._collectors, self.size))
         return Table(keys, models, statistics, distinct=not self._keyed)
 
     @staticmethod
@@ -99,10 +96,12 @@ class Tally:
             for targets in cell_of[start : start + tally.size].T:
                 tally._empty_first_model(np.ascontiguousarray(targets), cells, threads)
             start += tally.size
-        statistics, collected = statistics_in(cells, layout), [_collected(own._collectors, own.size) for own in tallies]
-        for name, first in collected[0].items():
-            statistics[name] = first.merged([own[name] for own in collected], cell_of.ravel(), len(cells))
-        return Table(distinct, models, statistics)
+        collected = [_collected(own._collectors, own.size) for own in tallies]
+        merged = {
+            name: first.merged([own[name] for own in collected], cell_of.ravel(), len(cells))
+            for name, first in collected[0].items()
+        }
+        return Table(distinct, models, Packed.filled(layout, cells, merged))
 
     def _empty_first_model(self, targets: Ints, cells: OutFloats2, threads: int) -> None:
         """Add each group to its target among the cells, of which each thread takes a range."""
@@ -142,25 +141,10 @@ class OverallTally:
 def empty_table(layout: Layout, models: int, key_names: Sequence[str], timed: bool = True) -> Table:
     """What a tally gives for no rows, but with no loops to compile."""
     keys = pl.DataFrame(schema=dict.fromkeys(key_names, pl.Null)) if key_names else NO_KEYS
-    statistics = statistics_in(np.zeros((keys.height * models, layout.width)), layout)
-    for name in layout.collected:
-        if name in BY_GROUP and (timed or name != NEWEST_TIME):
-            statistics[name] = BY_GROUP[name]().statistic(0).blank(keys.height * models)
-    return Table(keys, models, statistics)
-
-
-def statistics_in(cells: OutFloats2, layout: Layout) -> dict[str, Statistic]:
-    """Views of the columns that hold each statistic."""
-    found: dict[str, Statistic] = {
-        TRUTH_MOMENTS: Moments(cells[:, : Moments.WIDTH]),
-        terms.weight.name: Sum(cells[:, : Sum.WIDTH]),  # the first of the moments
-    }
-    if layout.joint:
-        found[JOINT_MOMENTS] = JointMoments(cells[:, : JointMoments.WIDTH])
-    for at, term in zip(range(layout.first_term, layout.width, 2), layout.terms, strict=True):
-        kind = Maximum if term.kind == Kind.MAXIMUM else Sum
-        found[term.name] = kind(cells[:, at : at + kind.WIDTH])
-    return found
+    size = keys.height * models
+    names = [name for name in layout.collected if name in BY_GROUP and (timed or name != NEWEST_TIME)]
+    collected = {name: BY_GROUP[name]().statistic(0).blank(size) for name in names}
+    return Table(keys, models, Packed.filled(layout, np.zeros((size, layout.width)), collected))
 
 
 def _collected(collectors: Mapping[str, list[Collector]], groups: int) -> dict[str, Statistic]:
