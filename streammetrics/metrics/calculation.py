@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from streammetrics.options.models import Input
 from streammetrics.statistics import terms
-from streammetrics.statistics.layout import Need
+from streammetrics.statistics.layout import Need, inputs_of
 from streammetrics.statistics.term import Term
 
 Values = NDArray[np.float64]
@@ -105,14 +107,19 @@ class Calculation:
     contest: Callable[[Values], Values] | None = None
     origin: float = 0.0  # TOLERANCE is a share of the value's distance from this
 
-    def needs(self, interval: bool = False) -> Iterator[Need]:
-        for total in (*self.totals, *(total for case in self.undefined for total in case.totals)):
-            yield total if isinstance(total, Term) else total.statistic
-        if self.ratio:
-            yield self.ratio.rows
-        if self.ratio and interval:
-            yield from self.ratio.products().values()
-            yield self.ratio.top.largest()
+    @functools.cached_property
+    def inputs(self) -> list[Input]:
+        return inputs_of(self.needs())
+
+    def needs(self, interval: bool = False) -> tuple[Need, ...]:
+        for_interval = (*self.ratio.products().values(), self.ratio.top.largest()) if self.ratio and interval else ()
+        return (*self._needs, *for_interval)
+
+    @functools.cached_property
+    def _needs(self) -> list[Need]:
+        totals = (*self.totals, *(total for case in self.undefined for total in case.totals))
+        needs = [total if isinstance(total, Term) else total.statistic for total in totals]
+        return [*needs, self.ratio.rows] if self.ratio else needs
 
 
 def of_ratio(ratio: Ratio, *undefined: Undefined) -> Calculation:

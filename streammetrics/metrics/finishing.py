@@ -1,5 +1,6 @@
 """Metric values from a table, with NaN and a reason wherever one is undefined."""
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ class Totals:
 
     def __init__(self, table: Table, models: Sequence[int], weighted: bool) -> None:
         self.table, self.models, self._weighted = table, list(models), weighted
+        self._has_every_model = self.models == list(range(table.models))
         self._known: dict[Total, Values] = {}
 
     def __len__(self) -> int:
@@ -58,7 +60,7 @@ class Totals:
 
     def _chosen(self, values: Any) -> Values:
         by_model: Values = values.reshape(-1, self.table.models)
-        return (by_model if self.models == list(range(self.table.models)) else by_model[:, self.models]).ravel()
+        return (by_model if self._has_every_model else by_model[:, self.models]).ravel()
 
 
 class Gap(NamedTuple):
@@ -76,7 +78,7 @@ def finish(calculation: Calculation, totals: Totals) -> tuple[Values, list[Gap]]
     defined = np.ones(len(totals), dtype=np.bool_)
 
     def rule_out(case: Undefined, applies: Any) -> None:
-        if (results := defined & applies).any():
+        if np.count_nonzero(results := defined & applies):
             left_out = totals[terms.missing_true] + totals[terms.missing_pred] if case is NO_ROWS else 0
             gaps.append(Gap(case, results, totals[case.rows] if case.rows else totals.n + left_out))
             defined[results] = False
@@ -90,6 +92,6 @@ def finish(calculation: Calculation, totals: Totals) -> tuple[Values, list[Gap]]
         values = np.array(calculation.finish(*sums))
         for case in calculation.undefined:
             rule_out(case, case.test(*(totals[total] for total in case.totals)))
-    rule_out(_OVERFLOW, np.any(~np.isfinite([values, *sums]), axis=0))
+    rule_out(_OVERFLOW, ~functools.reduce(np.logical_and, map(np.isfinite, [values, *sums])))
     values[~defined] = np.nan
     return values, gaps

@@ -14,7 +14,7 @@ from streammetrics.metrics.definition import Definition, Metric
 from streammetrics.metrics.differences import can_be_paired, difference_of
 from streammetrics.options import Spec
 from streammetrics.options.models import Role
-from streammetrics.statistics.layout import LEVEL_SETS, inputs_of
+from streammetrics.statistics.layout import LEVEL_SETS
 
 DIFF = "_diff"
 DISTRIBUTION = (Role.QUANTILE, Role.CRPS, Role.SD)  # the inputs that a point forecast does not have
@@ -83,7 +83,7 @@ def metric(given: str, spec: Spec = _PLAIN) -> Metric:
         return Metric(f"{definition.stem}@{ranked.name}", definition, calculation(ranked))
     else:
         calculation = calculation(_parameter(name, definition))
-    if spec.quantile_column and any(own.role in DISTRIBUTION for own in inputs_of(calculation.needs())):
+    if spec.quantile_column and any(own.role in DISTRIBUTION for own in calculation.inputs):
         calculation = replace(calculation, undefined=(_UNEVEN_LEVELS, *calculation.undefined))
     return Metric(name, definition, calculation)
 

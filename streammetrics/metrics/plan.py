@@ -13,7 +13,7 @@ from streammetrics.metrics.names import DISTRIBUTION, is_metric, metric, spelled
 from streammetrics.options import Spec
 from streammetrics.options.models import Role, central_levels
 from streammetrics.statistics import forecast_terms, layout, terms
-from streammetrics.statistics.layout import Layout, Need, inputs_of
+from streammetrics.statistics.layout import Layout, Need
 from streammetrics.statistics.pairing import difference, of_baseline, shared
 
 USUAL_LOSSES = ("mae", "mse")
@@ -62,7 +62,7 @@ def first_loss(metrics: Iterable[Metric], spec: Spec) -> Metric | None:
 def check_meaning(wanted: Metric, spec: Spec) -> None:
     """Refuse a metric that these columns cannot give."""
     calculation, name, stem = wanted.calculation, wanted.name, without_diff(wanted.definition.stem)
-    inputs = inputs_of(calculation.needs())
+    inputs = calculation.inputs
     if is_paired(calculation) and not spec.baseline:
         raise OptionError(f"The metric {name} needs `baseline`, the column with the predictions to beat.")
     if any(own.role == Role.SD for own in inputs) and not spec.sd:
@@ -138,7 +138,7 @@ def _for_verdicts(spec: Spec) -> Iterator[Need]:
 
 
 def _uses_distribution(calculation: Calculation) -> bool:
-    return any(own.role in DISTRIBUTION for own in inputs_of(calculation.needs()))
+    return any(own.role in DISTRIBUTION for own in calculation.inputs)
 
 
 def every_layout() -> list[Layout]:

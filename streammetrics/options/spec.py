@@ -136,7 +136,7 @@ class Spec(Options):
         """Rows that are one quantile each are kept by level too. Views put the levels together."""
         return (self.quantile_column, *self.keys) if self.quantile_column else self.keys
 
-    @property
+    @functools.cached_property
     def is_probabilistic(self) -> bool:
         return any(getattr(self, form) for form in _FORMS)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -63,8 +64,13 @@ def _frames(source: Any, request: Request, place: str, may_refill: bool = False)
             frame = with_fields(table, request, place)
             yield from map(copied, frame.iter_slices(BATCH_ROWS)) if may_refill else [frame]
     elif isinstance(source, Iterable) and not (isinstance(source, str | bytes) or _is_array(source)):
-        for item in source:
-            yield from _frames(item, request, place, may_refill or not isinstance(source, list | tuple))
+        may_refill = may_refill or not isinstance(source, list | tuple)
+        for schema, items in itertools.groupby(source, _schema_of_batch):
+            if schema is None:
+                yield from (frame for item in items for frame in _frames(item, request, place, may_refill))
+            else:
+                frames = _copied_frames(items, schema, choose_columns(request, place, schema.names))
+                yield from (with_fields(frame, request, place) for frame in frames)
     else:
         raise InputError(
             f"A source cannot be or hold a {type(source).__name__}. "
@@ -93,10 +99,22 @@ def _tables(source: Any, choose: Chooser, keys: frozenset[str]) -> Iterable[pl.D
         return arrow_frames(scanner.to_batches(), choose(names))
     if hasattr(source, "__arrow_c_stream__") and not _is_array(source):
         reader = source if isinstance(source, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(source)
-        columns = choose(reader.schema.names)
-        # A stream, too, may be fed by a generator that refills its buffers.
-        return (copied(frame) for batch in reader for frame in arrow_frames([batch], columns))
+        return _copied_frames(reader, reader.schema, choose(reader.schema.names))
     return None
+
+
+def _schema_of_batch(item: Any) -> Any:
+    return item.schema if isinstance(item, pa.RecordBatch) else None
+
+
+def _copied_frames(batches: Iterable[Any], schema: Any, columns: dict[str, int]) -> Iterator[pl.DataFrame]:
+    """From Arrow batches whose maker may refill their buffers. Arrow copies plain values, and so spares calls."""
+    fields = [schema.field(i) for i in columns.values()]
+    if not all(pa.types.is_primitive(field.type) and not field.metadata for field in fields):
+        return (copied(frame) for batch in batches for frame in arrow_frames([batch], columns))
+    parts = (batch.slice(start, BATCH_ROWS) for batch in batches for start in range(0, batch.num_rows, BATCH_ROWS))
+    copies = (pa.concat_batches([part.select(list(columns.values()))]) for part in parts)
+    return arrow_frames(copies, {name: i for i, name in enumerate(columns)})
 
 
 def copied(frame: pl.DataFrame) -> pl.DataFrame:

@@ -4,7 +4,20 @@ import math
 
 from streammetrics.kernels.compiling import Floats, Ints, Ints2, OutFloats, OutFloats2, Pointer, inner
 from streammetrics.kernels.intrinsics import LARGEST, call_at, floats_at
-from streammetrics.statistics.program import ADDRESS, BLOCK, FIRST_INPUT, FIRST_OPERAND, ONES, OUT_ROW, STATUS, P, W, Y
+from streammetrics.statistics.program import (
+    ADDRESS,
+    BLOCK,
+    FIRST_INPUT,
+    FIRST_OPERAND,
+    NO_ROW,
+    ONES,
+    OUT_ROW,
+    STATUS,
+    UNPAIRED_ROW,
+    P,
+    W,
+    Y,
+)
 from streammetrics.statistics.term import HARMLESS, NO_PREDICTION, NO_TRUTH, SCORED, WEIGHTLESS
 
 # What a block holds: a value that is refused, some rows that are not scored, or only rows that are.
@@ -27,13 +40,19 @@ def fill_block(
     # Most blocks are plain copies, but one with gaps is mostly followed by another.
     is_copied = before == COMPLETE and _copy(y[start:], p[start:], w[start:], count, block)
     holds = COMPLETE if is_copied else _load(y[start:], p[start:], w[start:] if len(w) else block[ONES], count, block)
+    inputs_hold = COMPLETE
     for number in range(len(inputs)):
-        if not _load_input(floats_at(inputs[number], start), count, block[W], block[FIRST_INPUT + number]):
-            return WRONG
+        values, out = floats_at(inputs[number], start), block[FIRST_INPUT + number]
+        inputs_hold = min(inputs_hold, _load_input(values, count, block[W], out))
+    if WRONG in (holds, inputs_hold):
+        return WRONG
     # The first step counts rows by status, which comes out the same for every complete block.
     first_step = 1 if is_copied and count == BLOCK else 0
     for i in range(first_step, len(steps)):
-        _run_step(steps[i], count, block)
+        if inputs_hold == COMPLETE and steps[i, UNPAIRED_ROW] != NO_ROW:
+            _copy_row(block[steps[i, UNPAIRED_ROW]], block[steps[i, OUT_ROW]])
+        else:
+            _run_step(steps[i], count, block)
     return holds
 
 
@@ -42,6 +61,12 @@ def _run_step(step: Ints, count: int, block: OutFloats2) -> None:
     rows = step[FIRST_OPERAND:]
     a, b, c, d, e = block[rows[0]], block[rows[1]], block[rows[2]], block[rows[3]], block[rows[4]]
     call_at(step[ADDRESS], count, block[step[OUT_ROW]], a, b, c, d, e)
+
+
+@inner
+def _copy_row(row: Floats, out: OutFloats) -> None:
+    for i in range(len(row)):
+        out[i] = row[i]
 
 
 @inner
@@ -81,10 +106,13 @@ def _load(y: Floats, p: Floats, w: Floats, count: int, block: OutFloats2) -> int
 
 
 @inner
-def _load_input(values: Pointer, count: int, w: Floats, out: OutFloats) -> bool:
-    wrong = 0
+def _load_input(values: Pointer, count: int, w: Floats, out: OutFloats) -> int:
+    """Returns what it holds."""
+    wrong = missing = 0
     for i in range(count):
-        value = values[i]
-        wrong += 1 if abs(value) > LARGEST else 0
-        out[i] = value if w[i] > 0 else HARMLESS
-    return not wrong
+        given = values[i]
+        value = given if w[i] > 0 else HARMLESS
+        wrong += 1 if abs(given) > LARGEST else 0
+        missing += 1 if math.isnan(value) else 0
+        out[i] = value
+    return WRONG if wrong else GAPS if missing else COMPLETE

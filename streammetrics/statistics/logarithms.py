@@ -1,4 +1,4 @@
-"""Logarithms of ratios, written so that a loop over them vectorises."""
+"""Logarithms of ratios, and exponentials, written so that a loop over them vectorises."""
 
 import math
 
@@ -8,6 +8,10 @@ from streammetrics.kernels.compiling import fusing, inner
 from streammetrics.kernels.intrinsics import bits_of, float_from
 
 _BIAS, _BIAS_IN_PLACE = 2048, -(1 << 63)  # the second is the first in a float's exponent, as a signed word
+_LOG_2_HIGH = 0.693359375  # has so few bits that its multiples are exact
+_LOG_2_LOW = -2.1219444005469058277e-4
+_SERIES = tuple(1 / math.factorial(n) for n in range(2, 14))
+_ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest whole number in a float's low bits
 
 
 @inner
@@ -45,3 +49,33 @@ def log_ratio(top: float, bottom: float, difference: float) -> float:
     # In the low bits of 2^52, a whole number becomes a float without a scalar instruction.
     k = float_from(bits_of(2.0**52) | np.int64(biased)) - (2.0**52 + _BIAS)
     return float(k * math.log(2.0) + s * (low + u * u * high))
+
+
+@inner
+def exp(x: float) -> float:
+    one_half, other_half, excess = _exponential(x)
+    return (1 + excess) * one_half * other_half
+
+
+@inner
+def expm1(x: float) -> float:
+    one_half, other_half, excess = _exponential(x)
+    return (one_half * other_half - 1) + one_half * other_half * excess
+
+
+@fusing
+def _exponential(x: float) -> tuple[float, float, float]:
+    """e^x is 2^k e^r, with |r| < 0.35. Returns two factors of 2^k, which may itself be out of range, and e^r - 1."""
+    x = -750.0 if x < -750 else 750.0 if x > 750 else x
+    k = (x * (1 / math.log(2.0)) + _ROUNDER) - _ROUNDER
+    r = (x - k * _LOG_2_HIGH) - k * _LOG_2_LOW
+    even = odd = 0.0  # two chains of products, which can be worked on at once
+    for n in range(len(_SERIES) - 2, -1, -2):
+        even, odd = even * (r * r) + _SERIES[n], odd * (r * r) + _SERIES[n + 1]
+    half = (k / 2 + _ROUNDER) - _ROUNDER
+    return _two_to_the(half), _two_to_the(k - half), r + r * r * (even + r * odd)
+
+
+@inner
+def _two_to_the(whole: float) -> float:
+    return float(float_from(bits_of(whole + (_ROUNDER + 1023)) << 52))

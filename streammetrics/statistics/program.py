@@ -15,7 +15,8 @@ from streammetrics.kernels.compiling import Ints, Ints2, Pointer, address_of_ker
 from streammetrics.kernels.intrinsics import LANES
 from streammetrics.statistics import term
 from streammetrics.statistics import terms as t
-from streammetrics.statistics.layout import COUNTS, Layout
+from streammetrics.statistics.layout import COUNTS, Layout, inputs_of
+from streammetrics.statistics.pairing import shared
 from streammetrics.statistics.term import Formula, Kind, Operand, Term
 
 # A block is small enough to stay in the cache, and for a plain sum over it to err by under 1e-13.
@@ -27,9 +28,9 @@ STRIDE = BLOCK + 8  # keeps the rows of a block on cache lines, and out of each 
 W, Y, P, STATUS, ONES, FIRST_INPUT = range(6)
 
 # The columns of a program's steps, and of its terms.
-ADDRESS, OUT_ROW, FIRST_OPERAND = range(3)
+ADDRESS, OUT_ROW, UNPAIRED_ROW, FIRST_OPERAND = range(4)
 KIND, ROW, LANE = range(3)
-NO_LANE = -1
+NO_LANE = NO_ROW = -1
 MAXIMUM = int(Kind.MAXIMUM)
 _MOST_OPERANDS = 5
 
@@ -65,12 +66,15 @@ def program_for(layout: Layout) -> Program:
     rows |= dict.fromkeys(layout.predicted, P)
     rows |= {operand: row for row, operand in enumerate(filled, FIRST_INPUT)}
 
+    # In a block where no input is missing, a term on the shared rows is a copy of the term on all.
+    unpaired = {shared(each): rows[each] for loop in loops for each in loop if not _is_paired(each)}
+
     # Other counts are mostly zero, and exact without compensation.
     summed = [each for each in layout.terms if each.kind == Kind.SUM or each == t.weighted_rows]
     places = [(each.kind, rows[each], summed.index(each) if each in summed else NO_LANE) for each in layout.terms]
     lanes = [rows[each] for each in summed] + [W] * (-len(summed) % LANES)
     return Program(
-        steps=_ints([_step(loop, rows) for loop in loops]),
+        steps=_ints([_step(loop, rows, unpaired) for loop in loops]),
         terms=_ints(places),
         lanes=_ints(lanes),
         constants={ONES: 1.0} | {rows[constant]: constant for constant in constants},
@@ -89,17 +93,22 @@ def _terms_by_loop(layout: Layout) -> list[tuple[Term, ...]]:
     if set(layout.operands).issuperset(_USUAL_TERMS):
         loops.append(_USUAL_TERMS)
     done = {t.weight, *(each for loop in loops for each in loop)}
-    return loops + [(each,) for each in layout.operands if isinstance(each, Term) and each not in done]
+    others = [each for each in layout.operands if isinstance(each, Term) and each not in done]
+    return loops + [(each,) for each in sorted(others, key=_is_paired)]
+
+
+def _is_paired(each: Term) -> bool:
+    return any(own.of_baseline for own in inputs_of([each]))
 
 
 def _calls(loop: tuple[Term, ...]) -> tuple[_Call, ...]:
     return tuple(_Call(each.formula, loop[0].operands.index(each.operands[0]), len(each.operands)) for each in loop)
 
 
-def _step(loop: tuple[Term, ...], rows: dict[Operand, int]) -> list[int]:
-    operands = loop[0].operands
-    unused = [W] * (_MOST_OPERANDS - len(operands))
-    return [address_of_kernel(_loop(_calls(loop))), rows[loop[0]], *(rows[operand] for operand in operands), *unused]
+def _step(loop: tuple[Term, ...], rows: dict[Operand, int], unpaired: dict[Term, int]) -> list[int]:
+    first = loop[0]
+    operands = [rows[operand] for operand in first.operands] + [W] * (_MOST_OPERANDS - len(first.operands))
+    return [address_of_kernel(_loop(_calls(loop))), rows[first], unpaired.get(first, NO_ROW), *operands]
 
 
 def _ints(values: Sequence[Any]) -> Ints:

@@ -6,7 +6,7 @@ w is the weight, y the truth and p the prediction. A row that is not scored arri
 import math
 
 from streammetrics.kernels.compiling import inner
-from streammetrics.statistics.logarithms import log_of_any, log_ratio
+from streammetrics.statistics.logarithms import exp, expm1, log_of_any, log_ratio
 from streammetrics.statistics.term import NO_PREDICTION, NO_TRUTH, SCORED, WEIGHTLESS, Term, count, maximum, term
 
 _TOLERANCE_ROUNDING = 1 + 2.0**-51
@@ -120,7 +120,7 @@ def within_percent(w: float, y: float, p: float, rounding: float, tolerance: flo
 
 def deviance(power: float) -> Term:
     formula = {1.0: _poisson, 2.0: _gamma}.get(power, _tweedie)
-    return formula.named("deviance").given(power, power=power)
+    return formula.named("deviance").given(power, power=power, log_quotient=_log_quotient)
 
 
 def potential(power: float) -> Term:
@@ -145,23 +145,31 @@ def _tweedie_potential(w: float, y: float, power: float) -> float:
 
 
 @term
-def _poisson(w: float, y: float, p: float) -> float:
-    own = y * log_of_any(y, p)
+def _log_quotient(y: float, p: float) -> float:
+    return log_of_any(y, p)
+
+
+@term
+def _poisson(w: float, y: float, p: float, log_quotient: float) -> float:
+    own = y * log_quotient
     return 2 * w * ((own if y > 0 else 0.0) + (p - y)) if _has_deviance(y, p, 1.0) else 0.0
 
 
 @term
-def _gamma(w: float, y: float, p: float) -> float:
-    value = 2 * w * (log_of_any(p, y) + (y - p) / p)
+def _gamma(w: float, y: float, p: float, log_quotient: float) -> float:
+    value = 2 * w * ((y - p) / p - log_quotient)
     return value if _has_deviance(y, p, 2.0) else 0.0
 
 
 @term
-def _tweedie(w: float, y: float, p: float, power: float) -> float:
-    if y == p or not _has_deviance(y, p, power):
-        return 0.0
-    own = math.pow(max(y, 0.0), 2 - power) / ((1 - power) * (2 - power))
-    return 2 * w * (own - math.pow(p, 1 - power) * (y / (1 - power) - p / (2 - power)))
+def _tweedie(w: float, y: float, p: float, log_quotient: float, power: float) -> float:
+    """With a = 2 - power, it is 2 ((y^a - p^a) / a - p^(a - 1) (y - p)) / (a - 1), in which little cancels."""
+    a, log_p = 2 - power, log_of_any(p, 1.0)
+    log_gap = a * log_quotient if y > 0 else -math.inf  # ln(y^a / p^a), where a negative truth counts as 0
+    larger = exp(a * log_p + (log_gap if log_gap > 0 else 0.0))
+    gap = math.copysign(larger * expm1(-abs(log_gap)), log_gap)
+    value = 2 * w * (gap / a - exp((a - 1) * log_p) * (y - p)) / (a - 1)
+    return value if (y != p) & _has_deviance(y, p, power) else 0.0
 
 
 @count

@@ -19,7 +19,6 @@ from streammetrics.options.models import Role
 from streammetrics.sources.rows import PAIR, Preparation
 from streammetrics.sources.source import Source
 from streammetrics.statistics import terms
-from streammetrics.statistics.layout import inputs_of
 from streammetrics.statistics.pairing import difference, shared
 from streammetrics.statistics.table import GROUPS, Table, combine
 
@@ -28,7 +27,7 @@ _ROUNDING = 2.0**-48  # the most that a total is off by, as a share of its rows'
 
 def can_be_totalled(metric: Metric, spec: Spec) -> bool:
     """A total has a truth and a prediction, and nothing else."""
-    for own in inputs_of(metric.calculation.needs()):
+    for own in metric.calculation.inputs:
         if own.role == Role.LOSS:
             columns = Preparation(Spec(loss=spec.loss), Reading(), []).losses[str(own.detail)].columns
             if not set(columns) <= set(PAIR):
