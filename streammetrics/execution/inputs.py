@@ -122,9 +122,9 @@ class Inputs:
         if self._missing == "raise":
             for name, values in ((self._preparation.truth_of(model), forecast.y), (model.name, forecast.p)):
                 refuse(name, np.isnan(values), "the value is missing, and `missing` is 'raise'")
-        elif self._missing == RAISE_FOR_PREDICTIONS and (absent := np.isnan(forecast.p)).any():
+        elif self._missing == RAISE_FOR_PREDICTIONS and np.isnan(forecast.p.min()):
             problem = "the prediction is missing, as when a model diverges. To leave such rows out, pass missing='skip'"
-            refuse(model.name, absent & ~np.isnan(forecast.y), problem)
+            refuse(model.name, np.isnan(forecast.p) & ~np.isnan(forecast.y), problem)
 
     def _origins(self, batch: Batch, rows: Ints) -> list[Origin]:
         chosen = batch.take(rows)

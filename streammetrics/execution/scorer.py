@@ -33,7 +33,7 @@ Slices = tuple[Tally, Ints2]  # with each row's slice in each column
 def _by_key(keyed: Sequence[tuple[KeyCoder, Partition]], threads: int) -> Table:
     """A lone tally's keys are left for whoever combines it next to spell alike."""
     tallies = [own.tally for _, own in keyed if own.tally.size]
-    keys = [coder.keys(own.index.words()[:, : own.tally.size]) for coder, own in keyed if own.tally.size]
+    keys = [coder.keys(own.index.words()) for coder, own in keyed if own.tally.size]
     return tallies[0].table(keys[0]) if len(tallies) == 1 else Tally.one_table(tallies, keys, threads)
 
 

@@ -112,6 +112,28 @@ def test_deviances_hold_at_the_ends_of_float64(y, p):
     assert result["gamma_deviance"] == pytest.approx(gamma if gamma < math.inf else math.nan, rel=1e-11, nan_ok=True)
 
 
+@pytest.mark.parametrize("power", ["-2", "1.01", "1.5", "1.99", "3"])
+@pytest.mark.parametrize(
+    ("y", "p"), [(3.0, 3.03), (1e-60, 1e-58), (1e60, 3e59), (1e-30, 1e30), (1e30, 1e-30), (7.0, 1.0)]
+)
+def test_the_tweedie_deviance_equals_exact_arithmetic(power, y, p):
+    truth, prediction, a = Decimal(y), Decimal(p), 2 - Decimal(float(power))
+    exact = 2 * (truth**a / (a * (a - 1)) - truth * prediction ** (a - 1) / (a - 1) + prediction**a / a)
+    result = sm.evaluate(y_true=[y] * 9, y_pred=[p] * 9, metrics=f"tweedie@{power}")
+    assert result[f"tweedie@{power}"] == pytest.approx(float(exact), rel=1e-11, abs=0)
+
+
+def test_differences_hold_where_only_some_stretches_of_rows_lack_a_baseline():
+    random = np.random.default_rng(0)
+    y, p, rival = random.gamma(2, 50, (3, 5000))
+    rival[[700, 701, 3000]], y[1500] = np.nan, np.nan
+    rows = pl.DataFrame({"y_true": y, "y_pred": p, "rival": rival})
+    result = sm.evaluate(rows, baseline="rival", metrics="mae,msle,mae_diff,msle_diff")
+    assert result["mae_diff"] == pytest.approx(np.nanmean(abs(p - y) - abs(rival - y)), rel=1e-11)
+    log_errors = (np.log1p(p) - np.log1p(y)) ** 2 - (np.log1p(rival) - np.log1p(y)) ** 2
+    assert result["msle_diff"] == pytest.approx(np.nanmean(log_errors), rel=1e-11)
+
+
 @pytest.mark.parametrize("groups", [1, 50_000])
 def test_millions_of_equal_terms_do_not_drift(groups):
     keys = np.arange(4_000_000) % groups * (np.arange(4_000_000) % 2)  # one key has half the rows
