@@ -48,6 +48,8 @@ def runs_of(footer: Footer, selector: Selector, threads: int, on_skip: Callable[
     starts = list(itertools.accumulate(footer.counts, initial=0))
     held: Run | None = None
     crowding = math.ceil(threads / _FULL_BATCHES)
+    # Each batch holds the GIL for a while, so they are larger where that still leaves each thread several.
+    most_rows = 2 * BATCH_ROWS if starts[-1] >= 8 * threads * BATCH_ROWS else BATCH_ROWS
     for group in footer.groups():
         start, rows = starts[group], footer.counts[group]
         bounds = selector.bounds(footer, group)
@@ -60,7 +62,7 @@ def runs_of(footer: Footer, selector: Selector, threads: int, on_skip: Callable[
             range(group, group + 1),
             start,
             rows,
-            most_rows=min(BATCH_ROWS, fitting),
+            most_rows=min(most_rows, fitting),
             constants=selector.constants(footer, group) if is_large else {},
             passes_where=is_large and selector.keeps_all(bounds),
         )
