@@ -99,7 +99,7 @@ def _history(spec: Spec, reading: Reading, result: Scan) -> "History":
 
 
 def file_part(file: File, where: str | None) -> Part:
-    name = "/".join([*file.partition_folders(), os.path.basename(file.location)])
+    name = "/".join([*file.folders, os.path.basename(file.location)])
     part = Part(FILE, file.location, file.fingerprint(), where, name)
     return part._replace(table=file.table.location, version=file.table.version) if file.table else part
 

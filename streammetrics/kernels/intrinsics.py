@@ -43,12 +43,6 @@ def trailing_zeros(ir: Any, builder: Any, bits: Any) -> Any:
     return builder.cttz(bits, ir.IntType(1)(0))
 
 
-@operation(int)
-def leading_zeros(ir: Any, builder: Any, bits: Any) -> Any:
-    """How many bits lie above the highest that is set, or 64 if none is."""
-    return builder.ctlz(bits, ir.IntType(1)(0))
-
-
 @operation(int, reach=8)
 def word_at(ir: Any, builder: Any, data: Any, offset: Any) -> Any:
     """The eight bytes from `offset`, which need not be aligned."""

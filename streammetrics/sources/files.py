@@ -10,7 +10,7 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +18,6 @@ import pyarrow as pa
 from isal import isal_zlib
 
 from streammetrics.errors import InputError, Place, reason
-from streammetrics.options import Reading
 from streammetrics.sources import formats
 from streammetrics.storage import remote
 
@@ -26,7 +25,6 @@ if TYPE_CHECKING:
     from streammetrics.sources.tables.snapshot import Deleted, Snapshot
 
 STDIN = "-"
-COMPRESSED = formats.COMPRESSED
 _READ_ERRORS: tuple[Any, ...] = (pa.ArrowException, OSError, EOFError, isal_zlib.error, lzma.LZMAError)
 _SAMPLE = 1 << 14  # bytes hashed at the start, middle and end of a file
 _CHECKSUMMED = 1 << 23  # bytes up to which a fingerprint reads all of a local file, in about a millisecond
@@ -61,9 +59,6 @@ class File:
     def place(self) -> str:
         """What messages call it."""
         return "Standard input" if self.name == STDIN else self.name
-
-    def partition_folders(self) -> list[str]:
-        return list(self.folders)
 
     def open(self) -> Any:
         """The bytes as stored: a file that pyarrow can seek in, or for a pipe a plain stream."""
@@ -135,15 +130,3 @@ class File:
         said = remote.redacted(error, remote.options_of(self.filesystem)) if self.filesystem else reason(error)
         cause = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else said
         return InputError(f"{self.place} cannot be read: {cause}.", Place(self.place))
-
-
-def list_files(paths: Sequence[str], reading: Reading, notes: list[str], may_be_empty: bool = False) -> list[File]:
-    from streammetrics.sources import listing
-
-    return listing.list_files(paths, reading, notes, may_be_empty)
-
-
-def would_match(paths: Sequence[str], name: str) -> bool:
-    from streammetrics.sources import listing
-
-    return listing.would_match(paths, name)

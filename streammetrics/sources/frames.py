@@ -12,11 +12,12 @@ import polars as pl
 import pyarrow as pa
 
 from streammetrics.errors import InputError, reason
-from streammetrics.sources.batch import BATCH_ROWS, SMALL_ROWS, Batch, Piece
+from streammetrics.sources.batch import BATCH_ROWS, Batch, Piece
 from streammetrics.sources.conversions import Chooser, from_arrays, from_arrow, from_pandas, is_a
 from streammetrics.sources.fields import choose_columns, with_fields
 from streammetrics.sources.places import Places
 from streammetrics.sources.request import Request
+from streammetrics.sources.resizing import resized
 from streammetrics.sources.text.read_ahead import read_ahead
 
 LIBRARY_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, pa.ArrowException, OSError)
@@ -96,7 +97,7 @@ def _tables(source: Any, choose: Chooser, keys: frozenset[str]) -> Iterable[pl.D
         names = [source.schema.names[i] for i in set(choose(source.schema.names).values())]
         # With threads, Arrow reads ahead without bound.
         scanner = source.scanner(columns=names, use_threads=False, batch_readahead=1, fragment_readahead=1)
-        return arrow_frames(scanner.to_batches(), choose(names))
+        return _arrow_frames(scanner.to_batches(), choose(names))
     if hasattr(source, "__arrow_c_stream__") and not _is_array(source):
         reader = source if isinstance(source, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(source)
         return _copied_frames(reader, reader.schema, choose(reader.schema.names))
@@ -111,10 +112,10 @@ def _copied_frames(batches: Iterable[Any], schema: Any, columns: dict[str, int])
     """From Arrow batches whose maker may refill their buffers. Arrow copies plain values, and so spares calls."""
     fields = [schema.field(i) for i in columns.values()]
     if not all(pa.types.is_primitive(field.type) and not field.metadata for field in fields):
-        return (copied(frame) for batch in batches for frame in arrow_frames([batch], columns))
+        return (copied(frame) for batch in batches for frame in _arrow_frames([batch], columns))
     parts = (batch.slice(start, BATCH_ROWS) for batch in batches for start in range(0, batch.num_rows, BATCH_ROWS))
     copies = (pa.concat_batches([part.select(list(columns.values()))]) for part in parts)
-    return arrow_frames(copies, {name: i for i, name in enumerate(columns)})
+    return _arrow_frames(copies, {name: i for i, name in enumerate(columns)})
 
 
 def copied(frame: pl.DataFrame) -> pl.DataFrame:
@@ -157,18 +158,9 @@ def _bounded_read_ahead() -> Iterator[None]:
             os.environ.pop(name, None)
 
 
-def arrow_frames(batches: Iterable[Any], columns: dict[str, int]) -> Iterator[pl.DataFrame]:
-    """Arrow batches as frames of a useful size."""
-    held, rows, own = [], 0, {name: i for i, name in enumerate(columns)}
-    for batch in batches:
-        for start in range(0, batch.num_rows, BATCH_ROWS):
-            held.append(batch.slice(start, BATCH_ROWS).select(list(columns.values())))
-            rows += held[-1].num_rows
-            if rows >= SMALL_ROWS:
-                yield from_arrow(pa.Table.from_batches(held), own)
-                held, rows = [], 0
-    if held:
-        yield from_arrow(pa.Table.from_batches(held), own)
+def _arrow_frames(batches: Iterable[Any], columns: dict[str, int]) -> Iterator[pl.DataFrame]:
+    wanted = (batch.select(list(columns.values())) for batch in batches)
+    return (from_arrow(table, {name: i for i, name in enumerate(columns)}) for table in resized(wanted))
 
 
 def _is_array(value: Any) -> bool:

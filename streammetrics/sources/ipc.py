@@ -1,28 +1,19 @@
 """Arrow IPC files and streams."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 import polars as pl
 import pyarrow as pa
 
 from streammetrics.options import Reading
-from streammetrics.sources.batch import (
-    BATCH_ROWS,
-    ROW_BITS,
-    SMALL_ROWS,
-    Batch,
-    Piece,
-    as_pieces,
-    coalesce,
-    rows_that_fit,
-)
+from streammetrics.sources.batch import ROW_BITS, Batch, Piece, as_pieces, coalesce
 from streammetrics.sources.columnar import FrameMaker, Span, read_with_polars
 from streammetrics.sources.files import File
 from streammetrics.sources.projection import Projection
 from streammetrics.sources.request import Request
+from streammetrics.sources.resizing import resized
 
 
 def read_arrow_files(
@@ -48,29 +39,7 @@ def _read(number: int, file: File, places: Sequence[str], request: Request, fram
         else:
             batches = reader = pa.ipc.open_stream(content)
         projection, start = Projection(reader.schema, None, file, request), 0
-        for read in _resized(batch.select(projection.fields) for batch in batches):
+        for read in resized(batch.select(projection.fields) for batch in batches):
             frame = frames.of(projection, read, [Span(number, file, start, read.num_rows)])
             yield Batch(frame, places, (number << ROW_BITS) + start + 1)
             start += read.num_rows
-
-
-def _resized(batches: Iterable[Any]) -> Iterator[Any]:
-    """As tables of a useful size."""
-    held, rows = [], 0
-    for batch in batches:
-        step = min(BATCH_ROWS, rows_that_fit(batch.num_rows, sum(map(_values_in, batch.columns))))
-        for start in range(0, batch.num_rows, step):
-            held.append(batch.slice(start, step))
-            rows += held[-1].num_rows
-            if rows >= min(SMALL_ROWS, step):
-                yield pa.Table.from_batches(held)
-                held, rows = [], 0
-    if held:
-        yield pa.Table.from_batches(held)
-
-
-def _values_in(column: Any) -> int:
-    if pa.types.is_struct(column.type):
-        return sum(map(_values_in, column.flatten()))
-    is_list = isinstance(column.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
-    return max(len(column), _values_in(column.values)) if is_list else len(column)
