@@ -7,6 +7,7 @@ and `entries` on the calling convention.
 import contextlib
 import copy
 import gc
+import re
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -78,7 +79,8 @@ def translate(function: Callable[..., Any], signature: Signature, bounds_checked
     with _configured(DISABLE_JIT=False, BOUNDSCHECK=None), _without_collecting():
         bound = _rebound(function, bounds_checked)
         dispatcher = numba.njit(result(*arguments), fastmath=False, boundscheck=bounds_checked, **_OPTIONS)(bound)
-    module = llvm.parse_assembly(dispatcher.inspect_llvm(arguments))
+    # Numba lets LLVM assume that signed sums never wrap, but work on bits relies on their doing so.
+    module = llvm.parse_assembly(re.sub(r"= (add|sub) nsw ", r"= \1 ", dispatcher.inspect_llvm(arguments)))
     (exported,) = (f for f in module.functions if not f.is_declaration and f.linkage == llvm.Linkage.external)
     return module, exported.name
 

@@ -18,7 +18,7 @@ _ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest whole number in a float
 def log_of_any(top: float, bottom: float) -> float:
     """ln(top / bottom) for any positive floats. `log_ratio` fails on those at either end of the range."""
     (top, top_lift), (bottom, bottom_lift) = _lifted(top), _lifted(bottom)
-    return log_ratio(top, bottom, top - bottom) + (bottom_lift - top_lift)
+    return log_ratio(top, bottom, log_argument(top, bottom, top - bottom)) + (bottom_lift - top_lift)
 
 
 @inner
@@ -31,24 +31,30 @@ def _lifted(value: float) -> tuple[float, float]:
     return value, 0.0
 
 
-@fusing
-def log_ratio(top: float, bottom: float, difference: float) -> float:
-    """ln(top / bottom), given their exact difference. Free of branches and calls, so it vectorises.
-
-    With top / bottom = 2^k (1 + s) / (1 - s), it is k ln 2 + 2 atanh(s). The gap between the bit
-    patterns gives a k for which |s| < 0.2, where ten terms of the series reach 5e-16.
-    """
-    # Biased, k is never negative, and so needs no signed shift, which vectors lack.
-    biased = np.uint64(bits_of(top) - bits_of(bottom) + (1 << 51) + _BIAS_IN_PLACE) >> np.uint64(52)
+@inner
+def log_argument(top: float, bottom: float, difference: float) -> float:
+    """The s for which top / bottom = 2^k (1 + s) / (1 - s), given their exact difference. It lies within ±0.2."""
+    biased = _biased_doublings(top, bottom)
     scaled = float_from(bits_of(top) - (np.int64(biased << np.uint64(52)) - _BIAS_IN_PLACE))
-    s = (difference if biased == _BIAS else scaled - bottom) / (scaled + bottom)
+    return float((difference if biased == _BIAS else scaled - bottom) / (scaled + bottom))
+
+
+@fusing
+def log_ratio(top: float, bottom: float, s: float) -> float:
+    """ln(top / bottom) is k ln 2 + 2 atanh(s), where s is `log_argument`. Ten terms of the series reach 5e-16."""
     t = s * s
     u = t * t
     low = (2 + t * (2 / 3)) + u * (2 / 5 + t * (2 / 7))
     high = (2 / 9 + t * (2 / 11)) + u * ((2 / 13 + t * (2 / 15)) + u * (2 / 17 + t * (2 / 19)))
     # In the low bits of 2^52, a whole number becomes a float without a scalar instruction.
-    k = float_from(bits_of(2.0**52) | np.int64(biased)) - (2.0**52 + _BIAS)
+    k = float_from(bits_of(2.0**52) | np.int64(_biased_doublings(top, bottom))) - (2.0**52 + _BIAS)
     return float(k * math.log(2.0) + s * (low + u * u * high))
+
+
+@inner
+def _biased_doublings(top: float, bottom: float) -> np.uint64:
+    """k, from the gap between the bit patterns. With its bias it needs no signed shift, which vectors lack."""
+    return np.uint64(bits_of(top) - bits_of(bottom) + (1 << 51) + _BIAS_IN_PLACE) >> np.uint64(52)
 
 
 @inner

@@ -142,12 +142,14 @@ def flush_into(
     targets: Ints,
     out: OutFloats2,
 ) -> None:
-    """Add each of these groups, with its pending sums, to its row of another table."""
+    """Add each of these groups, with its pending sums, to its row of another table. It is quickest if those ascend."""
     width = out.shape[1]
     for i in range(len(groups)):
+        coming = groups[min(i + LINE, len(groups) - 1)]
         for line in range(0, width, LINE):
-            prefetch(out, targets[groups[min(i + LINE, len(groups) - 1)]] * width + line)
-        own, target = table[groups[i]], out[targets[groups[i]]]
+            prefetch(table, coming * width + line)
+            prefetch(pending, coming * pending.shape[1] + min(line, pending.shape[1] - 1))
+        own, target = table[groups[i]], out[targets[i]]
         if not _is_blank(own):  # as it mostly is, where groups are many
             add_moments(target, own, joint)
             for term in range(len(terms)):

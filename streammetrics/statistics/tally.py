@@ -111,7 +111,8 @@ class Tally:
 
         def flush(share: int) -> None:
             groups = np.flatnonzero(owners == share)
-            flush_into(pending, table, program.terms, program.lanes, program.joint, groups, targets, cells)
+            groups = groups[targets[groups].argsort()]
+            flush_into(pending, table, program.terms, program.lanes, program.joint, groups, targets[groups], cells)
 
         list(ordered_map(flush, range(shares), shares))
 

@@ -6,7 +6,7 @@ w is the weight, y the truth and p the prediction. A row that is not scored arri
 import math
 
 from streammetrics.kernels.compiling import inner
-from streammetrics.statistics.logarithms import exp, expm1, log_of_any, log_ratio
+from streammetrics.statistics.logarithms import exp, expm1, log_argument, log_of_any, log_ratio
 from streammetrics.statistics.term import NO_PREDICTION, NO_TRUTH, SCORED, WEIGHTLESS, Term, count, maximum, term
 
 _TOLERANCE_ROUNDING = 1 + 2.0**-51
@@ -83,9 +83,18 @@ def symmetric_error(w: float, y: float, p: float) -> float:
 
 
 @term
-def squared_log_error(w: float, y: float, p: float) -> float:
-    logarithm = log_ratio(1 + p, 1 + y, p - y)
+def _log_argument(y: float, p: float) -> float:
+    """In a loop of its own, since the processor overlaps two short chains of operations better than a long one."""
+    return log_argument(1 + p, 1 + y, p - y)
+
+
+@term
+def _squared_log_error(w: float, y: float, p: float, s: float) -> float:
+    logarithm = log_ratio(1 + p, 1 + y, s)
     return w * logarithm * logarithm if min(y, p) > -1 else 0.0
+
+
+squared_log_error = _squared_log_error.named("squared_log_error").given(s=_log_argument)
 
 
 @count

@@ -94,6 +94,9 @@ def _usable(scores: Scores) -> tuple[Table, list[str]]:
     table = Table(table.keys.cast(KEYS), table.models, table.statistics)  # type: ignore[arg-type]
     if scores.selection.included.height < state.table.height:
         return table.take(none), ["Slices cover the whole state, so a view with `since`, `until` or `last` has none."]
+    is_whole = _all_rows(table).sum() == table.keys["column"].n_unique() * _all_rows(state.table).sum()
+    if is_whole and int(Kind.LEFT_OUT) not in table.keys["kind"].to_numpy():
+        return table, []
     keys = (
         table.keys.with_columns(rows=_all_rows(table))
         .group_by("column")
@@ -106,8 +109,6 @@ def _usable(scores: Scores) -> tuple[Table, list[str]]:
     }
     left_out = {reason: sorted(keys.filter(test)["column"]) for reason, test in reasons.items()}
     notes = [f"Slices leave out {listing(names, 8)}, for {reason}." for reason, names in left_out.items() if names]
-    if not notes:
-        return table, []
     unwanted = table.keys["column"].is_in([name for names in left_out.values() for name in names])
     return table.take(np.flatnonzero(~unwanted.to_numpy())), notes
 
@@ -172,10 +173,9 @@ def _cuts(counts: Values, bins: Ints) -> list[int]:
     roundness = np.where(bins == 0, np.inf, bins & -bins)
     large = np.flatnonzero(counts >= total / _RANGES)
     cuts = {*large.tolist(), *(large + 1).tolist()}
-    for share in np.arange(1, _RANGES) / _RANGES:
-        distances = abs(before - share)
-        near = np.flatnonzero(distances <= max(distances.min(), _LEEWAY))
-        cuts.add(int(near[roundness[near].argmax()]))
+    distances = abs(before - np.arange(1, _RANGES)[:, np.newaxis] / _RANGES)  # a row for each cut
+    is_near = distances <= np.maximum(distances.min(axis=1, keepdims=True), _LEEWAY)
+    cuts.update(np.where(is_near, roundness, -np.inf).argmax(axis=1).tolist())
     return sorted(cuts - {0, len(bins)})
 
 

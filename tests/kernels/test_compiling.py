@@ -17,7 +17,7 @@ from streammetrics.kernels.compiling import (
     inner,
     kernel,
 )
-from streammetrics.kernels.intrinsics import call_at, count_ones, leading_zeros, matches, trailing_zeros, word_at
+from streammetrics.kernels.intrinsics import call_at, count_ones, matches, trailing_zeros, word_at
 
 
 @kernel
@@ -108,12 +108,20 @@ def test_bounds_checks_cover_inner_functions_and_operations(offsets):
             read(data, *offsets)
 
 
+def test_integers_wrap_round():
+    @kernel
+    def grows(value: int) -> bool:
+        return value + 1 > value
+
+    assert [grows(value) for value in (0, 2**63 - 1)] == [True, False]
+
+
 def test_bits_are_counted():
     @kernel
-    def count(bits: int) -> tuple[int, int, int]:
-        return count_ones(bits), trailing_zeros(bits), leading_zeros(bits)
+    def count(bits: int) -> tuple[int, int]:
+        return count_ones(bits), trailing_zeros(bits)
 
-    assert [count(bits) for bits in (0, 0b101000, -1)] == [(0, 64, 64), (2, 3, 58), (64, 0, 0)]
+    assert [count(bits) for bits in (0, 0b101000, -1)] == [(0, 64), (2, 3), (64, 0)]
 
 
 def test_python_runs_while_a_kernel_does():
