@@ -20,6 +20,7 @@ from streammetrics.statistics.slices import Cells, Kind
 DAY = 86_400e6  # microseconds
 _ISO_TIME = r"^\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:?\d\d)?)?$"
 _CODE = r"^0\d"  # such as 007
+_LONG_ID = 2**53  # from here on, neighbouring integers share a float
 
 
 def with_slices_named(spec: Spec, reading: Reading, source: Source) -> Spec:
@@ -53,7 +54,7 @@ def cells_of(batch: Batch, name: str) -> list[Cells]:
     column = batch.frame.get_column(name)
     kind = column.dtype
     if kind.is_numeric():
-        return [Cells(Kind.NUMBER, _floats(column))]
+        return _by_size(column)
     if isinstance(kind, pl.Date | pl.Datetime):
         return [Cells(Kind.INSTANT if zone_of(column) else Kind.TIME, _days(column))]
     if isinstance(kind, pl.Duration):
@@ -63,6 +64,17 @@ def cells_of(batch: Batch, name: str) -> list[Cells]:
     if is_text(kind) or isinstance(kind, pl.Boolean | pl.Null | pl.Time):
         return [Cells(Kind.TEXT, column)]
     return [Cells(Kind.LEFT_OUT, NO_FLOATS)]
+
+
+def _by_size(column: pl.Series) -> list[Cells]:
+    """An integer that is too long for a float is an id, and so a text."""
+    values, kind = _floats(column), column.dtype
+    is_whole = kind.is_integer() or (isinstance(kind, pl.Decimal) and not kind.scale)
+    if not is_whole or -_LONG_ID < np.fmin.reduce(values) <= np.fmax.reduce(values) < _LONG_ID:
+        return [Cells(Kind.NUMBER, values)]
+    is_id = abs(values) >= _LONG_ID
+    numbers, ids = np.flatnonzero(~is_id), np.flatnonzero(is_id)
+    return [Cells(Kind.NUMBER, values[numbers], numbers), Cells(Kind.TEXT, column.gather(ids), ids)]
 
 
 def _by_spelling(text: pl.Series, decimal_comma: bool) -> list[Cells]:
@@ -76,6 +88,8 @@ def _by_spelling(text: pl.Series, decimal_comma: bool) -> list[Cells]:
             else pl.repeat(None, len(text), dtype=pl.Float64, eager=True)
         )
     is_number = (numbers.is_not_null() & ~text.str.contains(_CODE)).fill_null(False)
+    if (is_long := numbers.abs() >= _LONG_ID).any():
+        is_number &= ~(is_long & text.str.contains(r"^-?\d+$")).fill_null(False)
     if is_number.sum() == text.count():
         return [Cells(Kind.NUMBER, _floats(numbers))]
     found, is_other = [(Kind.NUMBER, _floats(numbers), is_number)], ~is_number

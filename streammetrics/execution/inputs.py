@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from streammetrics.errors import InputError
+from streammetrics.execution.rounding import rounding_of
 from streammetrics.kernels.compiling import Floats, Ints
 from streammetrics.keys.values import as_text, canonical
 from streammetrics.metrics.plan import layout_for
@@ -30,9 +31,6 @@ if TYPE_CHECKING:
 RAISE_FOR_PREDICTIONS = "raise for predictions"
 
 _MICROSECONDS = {"ms": 1e3, "us": 1.0, "ns": 1e-3}
-# The most by which storing a number in these types changes it, as a share of its size.
-_ROUNDING: dict[pl.DataType, float] = {pl.Float32(): 2.0**-24, pl.Float16(): 2.0**-11}
-_FLOAT64_ROUNDING = 2.0**-53
 
 
 class Inputs:
@@ -88,9 +86,9 @@ class Inputs:
             case Role.LEVEL:
                 return rows.keys[0].fill_null(0.5).to_numpy()
             case Role.ROUNDING:
-                column = model.baseline if wanted.of_baseline else model.name
-                truth = _rounding(rows.batch, self._preparation.truth_of(model), forecast.y)
-                return truth + _rounding(rows.batch, column, forecast.p)
+                types, column = rows.batch.frame.schema, model.baseline if wanted.of_baseline else model.name
+                truth_type = types.get(self._preparation.truth_of(model))
+                return rounding_of(forecast.y, forecast.p, truth_type, types.get(column or ""))
             case Role.LOSS:
                 return self._loss(rows.batch, str(wanted.detail), forecast)
             case Role.QUANTILE:
@@ -130,11 +128,6 @@ class Inputs:
         chosen = batch.take(rows)
         keys = {name: as_text(canonical(chosen.frame[name])) for name in self._spec.keys if name != FILE_KEY}
         return [Origin({name: key[i] for name, key in keys.items()}, str(chosen.place(i))) for i in range(len(rows))]
-
-
-def _rounding(batch: Batch, column: str | None, values: Floats) -> Floats:
-    stored = batch.frame.schema.get(column or "", pl.Float64())
-    return abs(values) * _ROUNDING.get(stored, _FLOAT64_ROUNDING)
 
 
 def _ticks(times: pl.Series | None) -> Times:

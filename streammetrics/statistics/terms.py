@@ -113,18 +113,21 @@ def huber(w: float, y: float, p: float, delta: float) -> float:
     return w * capped * (abs(p - y) - capped / 2)
 
 
-# 1.1 - 1.0 is a little over 0.1 in floats, so a tolerance allows for the rounding of the inputs.
-
-
 @term
 def within(w: float, y: float, p: float, rounding: float, tolerance: float) -> float:
-    return w if abs(p - y) <= tolerance * _TOLERANCE_ROUNDING + rounding else 0.0
+    return w if _is_within(abs(p - y), tolerance, rounding) else 0.0
 
 
 @term
 def within_percent(w: float, y: float, p: float, rounding: float, tolerance: float) -> float:
     share = tolerance / 100
-    return w if abs(p - y) <= share * abs(y) * _TOLERANCE_ROUNDING + (1 + share) * rounding else 0.0
+    return w if _is_within(abs(p - y), share * abs(y), (1 + share) * rounding) else 0.0
+
+
+@inner
+def _is_within(error: float, tolerance: float, rounding: float) -> bool:
+    """1.1 - 1.0 is a little over 0.1 in floats. But floats that differ were never equal, so 0 allows for nothing."""
+    return error <= tolerance * _TOLERANCE_ROUNDING + min(rounding, tolerance)
 
 
 def deviance(power: float) -> Term:

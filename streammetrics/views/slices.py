@@ -188,9 +188,7 @@ def _edge(kind: Kind, lowest: float) -> float:
 
 
 def _equals(kind: Kind, value: float) -> str:
-    if kind == Kind.NUMBER and abs(value) >= 2**53:  # neighbouring integers share a float
-        return f"≈ {value:.6g}"
-    if kind == Kind.NUMBER and len(repr(value)) > 15 and float(np.float32(value)) == value:
+    if kind == Kind.NUMBER and abs(value) < 2**53 and len(repr(value)) > 15 and float(np.float32(value)) == value:
         value = float(str(np.float32(value)))
     return f"= {_spelled(kind, value)}"
 

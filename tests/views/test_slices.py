@@ -141,9 +141,21 @@ def test_a_slice_with_no_predictions_is_kept_and_named():
 
 
 def test_labels_are_the_values_as_they_were_written():
-    columns = {"rate": pl.Series([0.1, 0.1], dtype=pl.Float32), "note": ["", " "], "id": [2**60, 2**60 + 1]}
+    columns = {"rate": pl.Series([0.1, 0.1], dtype=pl.Float32), "note": ["", " "], "mass": [1e30, 1e30]}
     result = sm.evaluate({"y_true": [1, 2], "y_pred": [1, 3], **columns}, slices="*")
-    assert set(result.slices["slice"]) == {"rate = 0.1", "note = ''", "note = ' '", "id ≈ 1.15292e+18"}
+    assert set(result.slices["slice"]) == {"rate = 0.1", "note = ''", "note = ' '", "mass = 1e+30"}
+
+
+@pytest.mark.parametrize("ending", ["parquet", "csv"])
+@pytest.mark.parametrize(
+    ("kind", "first"), [(pl.Int64, 2**60), (pl.Int64, -(2**60)), (pl.UInt64, 2**64 - 2), (pl.Decimal(38, 0), 10**25)]
+)
+def test_long_ids_stay_apart(tmp_path, ending, kind, first):
+    shops = pl.Series([first, first + 1, first + 1, 7, None], dtype=kind)
+    rows, path = pl.DataFrame({"y_true": 0, "y_pred": [1, 2, 4, 8, 9], "shop": shops}), tmp_path / f"rows.{ending}"
+    getattr(rows, f"write_{ending}")(path)
+    found = dict(sm.evaluate(path, slices="shop").slices.select("slice", "mae").rows())
+    assert found == {f"shop = {first}": 1, f"shop = {first + 1}": 3, "shop = 7": 8, "shop is null": 9}
 
 
 def test_slices_that_could_not_be_shown_are_refused():
