@@ -40,5 +40,5 @@ result = accumulator.finalize(overall=True, cluster="date")
 print(result)
 print(result.check("mae_diff_high<0"))
 
-Path("report.html").write_text(result.to_html(), encoding="utf-8")
+Path("report.html").write_text(result.to_html())
 print("Wrote report.html")

@@ -95,7 +95,7 @@ def main():
     parser.add_argument("engine", nargs="?", choices=ENGINES)
     parser.add_argument("--rows", type=float, default=100e6)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--workers", type=int, default=os.cpu_count())
+    parser.add_argument("--workers", type=int, default=os.process_cpu_count())
     parser.add_argument("--data", type=Path, help="keep the generated files here, for later runs")
     arguments = parser.parse_args()
 

@@ -1,7 +1,6 @@
 """Regression metrics for data of any size: one pass, flat memory, and states that merge."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+lazy from importlib.metadata import version as _version_of
 
 from streammetrics.errors import (
     DuplicatePartError,
@@ -13,12 +12,12 @@ from streammetrics.errors import (
 )
 from streammetrics.resources import forks as _forks  # noqa: F401 (it must see a fork that comes before the first scan)
 
-if TYPE_CHECKING:
-    from streammetrics.accumulator import Accumulator
-    from streammetrics.api import evaluate, load
-    from streammetrics.monitor.monitor import Monitor
-    from streammetrics.result import Result
-    from streammetrics.scoring import scorer
+# These are lazy so that --help waits for neither Polars nor Numba.
+lazy from streammetrics.accumulator import Accumulator
+lazy from streammetrics.api import evaluate, load
+lazy from streammetrics.monitor.monitor import Monitor
+lazy from streammetrics.result import Result
+lazy from streammetrics.scoring import scorer
 
 __all__ = [
     "Accumulator",
@@ -35,24 +34,11 @@ __all__ = [
     "scorer",
 ]
 
-# Imported on first use, so that --help waits for neither Polars nor Numba.
-_MODULES = {
-    "Accumulator": "accumulator",
-    "evaluate": "api",
-    "load": "api",
-    "Monitor": "monitor.monitor",
-    "Result": "result",
-    "scorer": "scoring",
-}
 
-
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> str:
     if name == "__version__":
-        return importlib.import_module("importlib.metadata").version(__name__)
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
-    return value
+        return _version_of(__name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

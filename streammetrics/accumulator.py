@@ -1,7 +1,5 @@
 """The accumulator: update it with rows, merge it with others, and finalize it into a result."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Self, Unpack

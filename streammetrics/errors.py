@@ -7,6 +7,7 @@ import contextlib
 import datetime as dt
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
+lazy import difflib
 
 
 class Place(NamedTuple):
@@ -67,8 +68,6 @@ def needing(extra: str) -> Iterator[None]:
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, if one is near."""
-    import difflib
-
     nearest = difflib.get_close_matches(name, list(known), n=1)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
 

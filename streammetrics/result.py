@@ -1,10 +1,8 @@
 """What `evaluate` and `finalize` return."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import polars as pl
 
@@ -19,9 +17,9 @@ from streammetrics.views.checks import Check
 from streammetrics.views.gates import Outcomes, run_checks
 from streammetrics.views.plan import Column
 from streammetrics.views.scores import Scores
-
-if TYPE_CHECKING:
-    from streammetrics.explain import Finding
+lazy from streammetrics.explain import Finding
+lazy from streammetrics.output.report import as_html
+lazy from streammetrics.output.report.plot import plot
 
 
 class Result:
@@ -105,14 +103,10 @@ class Result:
 
     def to_html(self) -> str:
         """A self-contained report with charts. Needs the `report` extra."""
-        from streammetrics.output.report import as_html
-
         return as_html(self._document)
 
     def plot(self, metric: str | None = None) -> Any:
         """An Altair chart of one metric, by default the first. Needs the `report` extra."""
-        from streammetrics.output.report.plot import plot
-
         return plot(self._scores, metric)
 
     def __repr__(self) -> str:

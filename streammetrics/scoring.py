@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+lazy from sklearn.utils.metadata_routing import MetadataRequest
+
 from streammetrics.api import evaluate
 from streammetrics.errors import InputError, OptionError
 from streammetrics.metrics.names import metric
@@ -31,8 +33,6 @@ class Scorer:
         return True
 
     def get_metadata_routing(self) -> Any:
-        from sklearn.utils.metadata_routing import MetadataRequest
-
         request = MetadataRequest(owner=type(self).__name__)
         request.score.add_request(param="sample_weight", alias=True)
         return request

@@ -3,6 +3,8 @@
 import re
 import textwrap
 
+lazy from rich.cells import cell_len, set_cell_size
+
 WIDTH = 80
 
 # Control characters, and the marks that reverse the direction of text.
@@ -26,8 +28,6 @@ def shortened(text: str, width: int) -> str:
     """From the middle, since long names tend to differ at their ends. A number held as text stays whole."""
     if width_of(text) <= width or re.fullmatch(r"[-+.\d]{1,40}", text):
         return text
-    from rich.cells import set_cell_size
-
     tail = (width - 3) // 2
     return f"{set_cell_size(text, width - 3 - tail)}...{set_cell_size(text[::-1], tail)[::-1]}"
 
@@ -36,6 +36,4 @@ def width_of(text: str) -> int:
     """In a terminal's cells."""
     if text.isascii():
         return len(text)
-    from rich.cells import cell_len
-
     return cell_len(text)

@@ -10,7 +10,7 @@ from benchmarks.rows import Figure, Timing, amount
 
 def append(path, set_name, workload, data_set, row):
     record = {"set": set_name, "workload": workload, "data_set": data_set, "row": dataclasses.asdict(row)}
-    with path.open("a", encoding="utf-8") as file:
+    with path.open("a") as file:
         print(json.dumps(record), file=file)
 
 

@@ -17,6 +17,10 @@ from streammetrics.cli.options import Destination, Merging, Output, Pooling, Sav
 from streammetrics.errors import StreamMetricsError, reason
 from streammetrics.options import Reading, Spec, View
 from streammetrics.options.reading import Policies
+lazy from streammetrics.kernels.compiling import compile_all
+lazy from streammetrics.metrics.plan import every_layout
+lazy from streammetrics.output.catalogue import describe, overview
+lazy from streammetrics.statistics.program import loops_of
 
 _CREDENTIALS = {"storage_options": Reading.declared()["storage_options"]}
 
@@ -40,7 +44,7 @@ class _Commands(click.Group):
 def _failures_reported() -> Iterator[None]:
     try:
         yield
-    except (SystemExit, click.exceptions.Exit, click.UsageError):
+    except SystemExit, click.exceptions.Exit, click.UsageError:
         raise
     except KeyboardInterrupt:
         _stop("Interrupted. No partial result was written.", 130)
@@ -164,16 +168,10 @@ for _command in (
 @click.argument("name", required=False)
 def metrics(name: str | None) -> None:
     """List the metrics, or give one's formula and when to use or avoid it."""
-    from streammetrics.output.catalogue import describe, overview
-
     click.echo(describe(name) if name else overview())
 
 
 @main.command("compile")
 def compile_kernels() -> None:
     """Compile every kernel now, as when building an image."""
-    from streammetrics.kernels.compiling import compile_all
-    from streammetrics.metrics.plan import every_layout
-    from streammetrics.statistics.program import loops_of
-
-    say(f"The kernels are in {compile_all(dict.fromkeys(loop for own in every_layout() for loop in loops_of(own)))}.")
+    say(f"The kernels are in {compile_all(dict.fromkeys(*loops_of(own) for own in every_layout()))}.")

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
+lazy import tomllib
 
 import click
 
@@ -56,8 +57,6 @@ class Command(click.Command):
         self._run(self.name or "", given)
 
     def _configured(self, path: str) -> dict[str, Any]:
-        import tomllib
-
         try:
             with open(path, "rb") as stream:
                 settings = tomllib.loads(stream.read().decode("utf-8-sig"))

@@ -25,6 +25,8 @@ from streammetrics.views.gates import run_checks
 from streammetrics.views.plan import Plan
 from streammetrics.views.reference import with_reference_opened
 from streammetrics.views.scores import Scores
+lazy from streammetrics.output.prometheus import as_prometheus
+lazy from streammetrics.output.report import as_html
 
 _EXTENSIONS = {
     ".txt": "table",
@@ -104,12 +106,8 @@ class Presenter:
             case "markdown":
                 return tables.as_markdown(document)
             case "prometheus":
-                from streammetrics.output.prometheus import as_prometheus
-
                 return as_prometheus(document)
             case "html":
-                from streammetrics.output.report import as_html
-
                 return as_html(document)
             case "json":
                 return data.as_json(document)

@@ -58,7 +58,7 @@ def info(options: dict[str, Any]) -> int:
 def _listed(options: dict[str, Any]) -> tuple[list[File], remote.Options]:
     """Any extension will do for a state, and one that is named twice is a duplicate. Removes its own options."""
     reading = Reading.of({"storage_options": options.pop("storage_options", None), "input_format": "arrow"})
-    files = [file for path in options.pop("sources") for file in list_files([path], reading, [])]
+    files = [*list_files([path], reading, []) for path in options.pop("sources")]
     return files, reading.storage_options
 
 

@@ -25,7 +25,7 @@ class Shape(NamedTuple):
     weighted: bool
 
     @classmethod
-    def of(cls, spec: Spec) -> "Shape":
+    def of(cls, spec: Spec) -> Shape:
         return cls(len(spec.y_true), len(spec.y_pred), spec.weight is not None)
 
     def __str__(self) -> str:
@@ -74,7 +74,7 @@ class Arrays:
         names = [*spec.y_true, *spec.y_pred[: len(self._predictions)], *filter(None, [spec.weight]), *spread]
         if len(set(names)) < len(names):
             raise OptionError("For arrays, `y_true`, `y_pred` and `weight` need names that differ.")
-        truths, predictions = map(_as_stored, (self._truths, self._predictions), self._given)
+        truths, predictions = map(_as_stored, (self._truths, self._predictions), self._given, strict=False)
         return pl.DataFrame(
             dict(zip(names, [*truths, *predictions, *self._weights, *self._spread.values()], strict=True))
         )

@@ -10,6 +10,9 @@ from streammetrics.options import Reading, Spec
 from streammetrics.resources.progress import progress_bar
 from streammetrics.sources.conversions import is_a
 from streammetrics.sources.source import Source
+lazy from streammetrics.execution import executors, on_dask, on_spark
+lazy from streammetrics.execution.jobs import Job
+lazy from streammetrics.execution.outcomes import Total
 
 
 def scan_anywhere(spec: Spec, reading: Reading, source: Source) -> Scan:
@@ -20,10 +23,6 @@ def scan_anywhere(spec: Spec, reading: Reading, source: Source) -> Scan:
 
 
 def _scan_elsewhere(spec: Spec, reading: Reading, source: Source) -> Scan:
-    from streammetrics.execution import executors, on_dask, on_spark
-    from streammetrics.execution.jobs import Job
-    from streammetrics.execution.outcomes import Total
-
     spec = for_source(spec, reading, source)
     job, executor, engine = Job.of(spec, reading), reading.executor, _engine_of(source.tables)
     with progress_bar(reading.progress) as advance:

@@ -21,7 +21,7 @@ def scan_files(job: Job, files: Sequence[File], executor: Any, total: Total) -> 
             f"`executor` is {excerpt(executor)}. Give a concurrent.futures.Executor, a Dask Client or a SparkSession."
         )
     slots = getattr(executor, "_max_workers", None) or ASSUMED_SLOTS
-    cores = max((os.cpu_count() or 1) // slots, 1) if isinstance(executor, ProcessPoolExecutor) else 1
+    cores = max((os.process_cpu_count() or 1) // slots, 1) if isinstance(executor, ProcessPoolExecutor) else 1
     share_out(job, files, executor, total, slots, cores)
 
 

@@ -42,7 +42,7 @@ def with_slices_named(spec: Spec, reading: Reading, source: Source) -> Spec:
         else source.names(reading, () if reading.positional else known)
     )
     present = list(dict.fromkeys([*filter(None, present), *dict(spec.derive)]))
-    taken = {place for places in Request(tuple(roles)).find(present).values() for place in places}
+    taken = {*places for places in Request(tuple(roles)).find(present).values()}
     named = [name for name in spec.slices if name != EVERY_COLUMN]
     slices = tuple(dict.fromkeys([*named, *(name for i, name in enumerate(present) if i not in taken)]))
     if present and not slices:

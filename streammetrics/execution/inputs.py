@@ -1,10 +1,7 @@
 """Each model's numbers in some prepared rows, as the kernels take them."""
 
-from __future__ import annotations
-
 import functools
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -23,9 +20,7 @@ from streammetrics.sources.numbers import INFINITE, floats
 from streammetrics.sources.rows import FILE_KEY, PAIR, Preparation, Rows
 from streammetrics.statistics.collectors import NO_TIMES, ModelRows, Origin, Times
 from streammetrics.statistics.contract import NO_FLOATS
-
-if TYPE_CHECKING:
-    from streammetrics.sources.history import History
+lazy from streammetrics.sources.history import History
 
 # What `missing` means for arrays, unless it is given: there, a missing prediction means that a model diverged.
 RAISE_FOR_PREDICTIONS = "raise for predictions"

@@ -1,7 +1,5 @@
 """What workers are asked to do, in a form that means the same on any machine."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,6 +14,7 @@ from streammetrics.sources.footers import read_footer
 from streammetrics.sources.readers import declared_format, identified
 from streammetrics.sources.request import Request
 from streammetrics.sources.source import Source, as_paths, is_iceberg_table
+lazy from streammetrics.sources.text.json_files import known_fields
 
 # Bytes in a task: enough to repay its scheduling, and few enough that a retry or a straggler costs seconds.
 SMALLEST_TASK, LARGEST_TASK = 1 << 26, 1 << 30
@@ -80,8 +79,6 @@ class Job:
         """A worker cannot tell from its own share whether a field of JSON Lines is omitted, or is in no file."""
         if len(files) < 2 or identified(files[0], self.reading).format != "jsonl":
             return files
-        from streammetrics.sources.text.json_files import known_fields
-
         fields = known_fields(files, self._request(), self.reading)
         return [replace(file, known_fields=fields) for file in files]
 

@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+lazy import dask
+lazy from distributed import as_completed
+
 from streammetrics.execution import worker
 from streammetrics.execution.executors import ASSUMED_SLOTS, share_out
 from streammetrics.execution.jobs import Job
@@ -17,8 +20,6 @@ def scan_files(job: Job, files: Sequence[File], client: Any, total: Total) -> No
 
 
 def scan_frame(job: Job, frame: Any, executor: Any, total: Total) -> None:
-    import dask
-
     index = [name for name in [frame.index.name] if name is not None and name not in frame.columns]
     needed = job.columns([*map(str, frame.columns), *map(str, index)])
     # Tuning would join partitions, and messages would then number them differently from the user.
@@ -40,8 +41,6 @@ def scan_frame(job: Job, frame: Any, executor: Any, total: Total) -> None:
 
 def _on_cluster(outcomes: list[Any], client: Any, total: Total) -> None:
     """One graph, so that work which partitions share is done once. Outcomes wait on the workers."""
-    from distributed import as_completed
-
     pending = set(client.compute(outcomes))
     try:
         for future in as_completed(pending, loop=client.loop):
@@ -53,8 +52,6 @@ def _on_cluster(outcomes: list[Any], client: Any, total: Total) -> None:
 
 
 def _on_this_machine(outcomes: list[Any], executor: Any, total: Total) -> None:
-    import dask
-
     keys = {outcome.key for outcome in outcomes}
 
     def after_task(key: Any, result: Any, *_: Any) -> None:

@@ -3,24 +3,22 @@
 Executors import this module before they have sized Polars' thread pool, so heavy imports wait.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 import pickle
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
+lazy from pyspark import TaskContext
 
 from streammetrics import errors
 from streammetrics.execution import worker
-
-if TYPE_CHECKING:
-    from streammetrics.execution.jobs import Job
-    from streammetrics.execution.outcomes import Total
-    from streammetrics.sources.files import File
+lazy from streammetrics.execution.executors import ASSUMED_SLOTS
+lazy from streammetrics.execution.jobs import Job
+lazy from streammetrics.execution.outcomes import Total, encoded, perform
+lazy from streammetrics.sources.files import File
 
 # From a partition's number and Arrow batches to its outcome.
 Step = Callable[[int, Iterator[Any]], bytes | None]
@@ -41,8 +39,6 @@ def scan_frame(job: Job, frame: Any, total: Total) -> None:
 
 def scan_files(job: Job, files: Sequence[File], session: Any, total: Total) -> None:
     """Workers read the files themselves, which spares the JVM turning every row into Arrow."""
-    from streammetrics.execution.executors import ASSUMED_SLOTS
-
     context = getattr(session, "_sc", None)  # Spark Connect has none
     tasks = [
         worker.Task(share) for share in job.divided(files, context.defaultParallelism if context else ASSUMED_SLOTS)
@@ -66,8 +62,6 @@ def _collect(job: Job, frame: Any, step: Step, total: Total) -> None:
 
 
 def _run(step: Step, batches: Iterator[Any]) -> Iterator[Any]:
-    from pyspark import TaskContext
-
     context = TaskContext.get()
     worker.claim(max(int(context.cpus()), 1))
     try:
@@ -82,8 +76,6 @@ def _run(step: Step, batches: Iterator[Any]) -> Iterator[Any]:
 
 
 def _score_rows(task: worker.Task, names: list[str], partition: int, batches: Iterator[Any]) -> bytes | None:
-    from streammetrics.execution.outcomes import perform
-
     if (first := next(batches, None)) is None:
         return None
     # A Spark timestamp is an instant, which Spark labels with the session's zone. timestamp_ntz has no label.
@@ -95,15 +87,11 @@ def _score_rows(task: worker.Task, names: list[str], partition: int, batches: It
 
 
 def _score_files(tasks: list[worker.Task], partition: int, batches: Iterator[Any]) -> bytes:
-    from streammetrics.execution.outcomes import perform
-
-    (number,) = (number for batch in batches for number in batch["id"].to_pylist())
+    (number,) = (*batch["id"].to_pylist() for batch in batches)
     return perform(pickle.loads(tasks[number].work))
 
 
 def _merge(task: worker.Task, partition: int, batches: Iterator[Any]) -> bytes | None:
-    from streammetrics.execution.outcomes import Total, encoded
-
     spec = pickle.loads(task.work).spec
     total = Total(spec)
     for batch in batches:

@@ -4,7 +4,6 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
 
 from streammetrics.execution.inputs import Inputs
 from streammetrics.execution.scorer import Scorer
@@ -22,9 +21,8 @@ from streammetrics.sources.source import Source
 from streammetrics.state.parts import FILE, Part
 from streammetrics.state.state import no_rows
 from streammetrics.statistics.table import Tables
-
-if TYPE_CHECKING:
-    from streammetrics.sources.history import History
+lazy from streammetrics.execution.features import with_slices_named
+lazy from streammetrics.sources.history import History
 
 
 @dataclass
@@ -47,8 +45,6 @@ def preparation_for(spec: Spec, reading: Reading) -> Preparation:
 def for_source(spec: Spec, reading: Reading, source: Source) -> Spec:
     if not spec.slices:
         return spec
-    from streammetrics.execution.features import with_slices_named
-
     return with_slices_named(spec, reading, source)
 
 
@@ -90,9 +86,7 @@ def scan(spec: Spec, reading: Reading, source: Source, make_join: Callable[..., 
     return result
 
 
-def _history(spec: Spec, reading: Reading, result: Scan) -> "History":
-    from streammetrics.sources.history import History
-
+def _history(spec: Spec, reading: Reading, result: Scan) -> History:
     source = replace(Source.of(reading.history, reading), place="The history")
     result.remarks += source.notes
     return History(spec, reading, lambda request: source.pieces(replace(request, omissions=result.omissions), reading))

@@ -21,6 +21,7 @@ from streammetrics.statistics.layout import Layout
 from streammetrics.statistics.slices import SliceNumbers
 from streammetrics.statistics.table import ALL_ROWS, GROUPS, SLICES, Table, Tables
 from streammetrics.statistics.tally import OverallTally, Tally
+lazy from streammetrics.execution.features import cells_of
 
 # Threads keep their groups to themselves, which is quicker, while all their copies together are within this size.
 _MOST_PRIVATE_BYTES = 128 << 20
@@ -75,7 +76,7 @@ class Scorer:
     def tables(self) -> Tables | None:
         """None if there were no rows."""
         private, self._private = list(self._private.values()), {}
-        keyed = [pair for own in private for pair in own.groups.values()]
+        keyed = [*own.groups.values() for own in private]
         keyed += [(shared.coder, own) for shared in self._shared.values() for own in shared.partitions]
         self._shared.clear()
         if not private:
@@ -96,8 +97,6 @@ class Scorer:
     def _slices(self, own: _ThreadTallies, rows: Rows) -> Slices | None:
         if not own.slices:
             return None
-        from streammetrics.execution.features import cells_of
-
         numbering, tally = own.slices
         columns = [
             cells_of(rows.batch, label_column(name) if name in self._preparation.labelled else name)
@@ -123,7 +122,7 @@ class Scorer:
         return shared.add(shared.coder.words(keys), models) and (not slices or own.whole.add(models, slices=slices))
 
     def _check_budget(self, rows: Rows) -> None:
-        keyed = [pair for own in list(self._private.values()) for pair in list(own.groups.values())]
+        keyed = [*list(own.groups.values()) for own in list(self._private.values())]
         nbytes = sum(coder.nbytes + own.nbytes for coder, own in keyed)
         nbytes += sum(shared.nbytes for shared in list(self._shared.values()))
         if nbytes > SMALL:

@@ -14,6 +14,10 @@ import sys
 import threading
 from typing import Any
 
+lazy import polars as pl
+
+lazy from streammetrics.execution.outcomes import attempt
+
 _safe_in: int | None = None  # the process whose Polars is known to work; a fork has another id
 _deputies = threading.local()
 
@@ -45,8 +49,6 @@ def run(task: Task, table: Any = None, place: str = "") -> bytes:
             claim(task.cores)
         elif _may_be_forked() or (table is None and _oversized(task.cores)):  # a table costs too much to pass on
             return _delegate(task, table, place)
-    from streammetrics.execution.outcomes import attempt
-
     return attempt(pickle.loads(task.work), table, place)
 
 
@@ -57,8 +59,6 @@ def _may_be_forked() -> bool:
 
 def _oversized(cores: int) -> bool:
     """As when a spawned worker runs the imports of the user's script again."""
-    import polars as pl
-
     return "POLARS_MAX_THREADS" not in os.environ and pl.thread_pool_size() > cores
 
 

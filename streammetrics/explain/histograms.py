@@ -3,8 +3,6 @@
 A bin stands for the roundest number in it, so that counts, ratings and prices come out as they went in.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 

@@ -10,16 +10,15 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any, ParamSpec, TypeVar, cast
+from typing import Annotated, Any, cast
+lazy import multiprocessing
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streammetrics.errors import StreamMetricsError, reason
 from streammetrics.kernels.definitions import Address, Array, Inner
-
-P = ParamSpec("P")
-R = TypeVar("R")
+lazy from streammetrics.kernels import cache, loading
 
 Bytes = Annotated[NDArray[np.uint8], Array("uint8")]
 Floats = Annotated[NDArray[np.float64], Array("float64")]
@@ -42,29 +41,27 @@ _kernels: list[Callable[..., Any]] = []
 _checking_bounds = os.environ.get("NUMBA_BOUNDSCHECK") == "1"
 
 
-def inner(function: Callable[P, R]) -> Callable[P, R]:
+def inner[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Mark a function that only kernels call. Its arithmetic stays exactly as written."""
     return cast(Callable[P, R], Inner(function, ()))
 
 
-def reordering(function: Callable[P, R]) -> Callable[P, R]:
+def reordering[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Like `inner`, but sums may be reordered so that they vectorise. Not for compensated sums."""
     return cast(Callable[P, R], Inner(function, ("reassoc", "contract")))
 
 
-def fusing(function: Callable[P, R]) -> Callable[P, R]:
+def fusing[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Like `inner`, but a multiplication and an addition may share one rounding."""
     return cast(Callable[P, R], Inner(function, ("contract",)))
 
 
-def kernel(function: Callable[P, R]) -> Callable[P, R]:
+def kernel[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Mark a function that Python calls, with positional arguments."""
     _kernels.append(function)
 
     @functools.cache
     def loaded(bounds_checked: bool) -> Any:
-        from streammetrics.kernels import loading
-
         return loading.builtin(loading.Build(function, for_python=True, bounds_checked=bounds_checked))
 
     @functools.wraps(function)
@@ -76,8 +73,6 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
 
 def address_of_kernel(function: Callable[..., Any]) -> int:
     """Where `call_at` finds a plain function whose arguments are scalars and `Pointer`s, and which returns a float."""
-    from streammetrics.kernels import loading
-
     return loading.address(loading.Build(function, for_python=False))
 
 
@@ -101,8 +96,6 @@ def bounds_checked() -> Iterator[None]:
 
 def compile_all(loops: Iterable[Callable[..., Any]] = ()) -> Path:
     """Put the package's kernels in the cache, and these functions for `address_of_kernel`. Returns its folder."""
-    from streammetrics.kernels import cache, loading
-
     _import_kernels()
     own = [function for function in _kernels if str(function.__module__).startswith(f"{_PACKAGE}.")]
     builds = [loading.Build(function, for_python=True, bounds_checked=_checking_bounds) for function in own]
@@ -120,14 +113,13 @@ def compile_all(loops: Iterable[Callable[..., Any]] = ()) -> Path:
 
 def _compile_in_parallel(compilations: list[Callable[[], Any]]) -> None:
     """Fill the cache from several processes, where they can be forked: closures cannot be sent to fresh ones."""
-    import multiprocessing
 
     def work_through(share: list[Callable[[], Any]]) -> None:
         with contextlib.suppress(Exception, KeyboardInterrupt):  # the parent meets the same, and reports it
             for compilation in share:
                 compilation()
 
-    count = min(len(os.sched_getaffinity(0)), len(compilations), _MOST_COMPILERS) if sys.platform == "linux" else 0
+    count = min(os.process_cpu_count() or 1, len(compilations), _MOST_COMPILERS) if sys.platform == "linux" else 0
     children = [
         multiprocessing.get_context("fork").Process(target=work_through, args=[compilations[first::count]], daemon=True)
         for first in range(count)
@@ -142,5 +134,5 @@ def _import_kernels() -> None:
     """Only the modules that define some, since others need optional libraries."""
     root = Path(__file__).parents[1]
     for path in sorted(root.rglob("*.py")):
-        if "@kernel" in path.read_text(encoding="utf-8").splitlines():
+        if "@kernel" in path.read_text().splitlines():
             importlib.import_module(".".join([_PACKAGE, *path.relative_to(root).with_suffix("").parts]))

@@ -52,7 +52,7 @@ class Signature(NamedTuple):
     returns_tuple: bool
 
     @classmethod
-    def of(cls, function: Callable[..., Any]) -> "Signature":
+    def of(cls, function: Callable[..., Any]) -> Signature:
         hints = typing.get_type_hints(function, include_extras=True)
         names = function.__code__.co_varnames[: function.__code__.co_argcount]
         arguments = {name: kind_of(hints[name]) for name in names}
@@ -71,7 +71,7 @@ def kind_of(annotation: Any) -> Kind:
 
 def names_in(function: Callable[..., Any]) -> list[str]:
     """The globals and attributes that a function mentions."""
-    return [name for code in _with_nested(function.__code__) for name in code.co_names]
+    return [*code.co_names for code in _with_nested(function.__code__)]
 
 
 def globals_of(function: Callable[..., Any]) -> dict[str, Any]:

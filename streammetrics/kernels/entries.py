@@ -90,7 +90,7 @@ def for_python(symbol: str, callee: str, signature: Signature, name: str) -> Any
     return builder.module
 
 
-def _array(entry: "_Entry", given: Any, ndarray: Any, kind: Array, name: str) -> list[Any]:
+def _array(entry: _Entry, given: Any, ndarray: Any, kind: Array, name: str) -> list[Any]:
     builder, dtype = entry.builder, np.dtype(kind.dtype)
     adjectives = f"{'writable, ' if kind.writable else ''}contiguous, {kind.dimensions}-dimensional"
     message = f"{name} must be a {adjectives} array of {dtype}."
@@ -128,7 +128,7 @@ def _array(entry: "_Entry", given: Any, ndarray: Any, kind: Array, name: str) ->
     ]
 
 
-def _scalar(entry: "_Entry", given: Any, kind: Kind) -> Any:
+def _scalar(entry: _Entry, given: Any, kind: Kind) -> Any:
     if kind is int:
         value = entry.call("PyLong_AsLongLong", _WORD, given)
     elif kind is float:
@@ -142,7 +142,7 @@ def _scalar(entry: "_Entry", given: Any, kind: Kind) -> Any:
     return value
 
 
-def _boxed(entry: "_Entry", signature: Signature) -> Any:
+def _boxed(entry: _Entry, signature: Signature) -> Any:
     letters, values = "", []
     for position, kind in enumerate(signature.results):
         value = entry.result(position)

@@ -18,6 +18,7 @@ import numpy as np
 from streammetrics.kernels import cache
 from streammetrics.kernels.definitions import CLASSES, Signature
 from streammetrics.kernels.fingerprints import fingerprint
+lazy from streammetrics.kernels import entries, translating
 
 _COMPILER_MODULES = ("definitions", "entries", "loading", "translating")
 _NUMBA_SETTINGS = ("OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "ENABLE_AVX", "DEBUGINFO")  # that change its code
@@ -82,8 +83,6 @@ def store(build: Build) -> Path:
 
 
 def _compile(build: Build, key: str) -> bytes:
-    from streammetrics.kernels import entries, translating
-
     signature = Signature.of(build.function)
     module, callee = translating.translate(build.function, signature, build.bounds_checked)
     if build.for_python:

@@ -43,10 +43,10 @@ class Identities(NamedTuple):
     def all_kinds(self) -> Ints:
         return self.kinds if len(self.kinds) else np.zeros(self.values.shape[1], dtype=np.int64)
 
-    def between(self, start: int, end: int) -> "Identities":
+    def between(self, start: int, end: int) -> Identities:
         return Identities(np.ascontiguousarray(self.values[:, start:end]), self.kinds[start:end])
 
-    def same_as(self, other: "Identities") -> bool:
+    def same_as(self, other: Identities) -> bool:
         if not np.array_equal(self.values, other.values):
             return False
         return len(self.kinds) == len(other.kinds) == 0 or np.array_equal(self.all_kinds(), other.all_kinds())

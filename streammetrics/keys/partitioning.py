@@ -1,14 +1,12 @@
 """Rows cut into partitions by a hash of their keys, so that equal keys meet and threads need not."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streammetrics.kernels.compiling import Ints, Ints2, OutInts, OutSmallInts, SmallInts, inner, kernel
-
-Array = TypeVar("Array", bound=NDArray[Any])
 
 # Not the multiplier of `Index`, or the keys of one partition would crowd into one part of its table.
 _MULTIPLIER = np.uint64(0xD6E8FEB86659FD93)
@@ -28,7 +26,7 @@ class Partitioning(NamedTuple):
             if starts[number] < starts[number + 1]:
                 yield number, slice(starts[number], starts[number + 1])
 
-    def arranged(self, values: Array) -> Array:
+    def arranged[Array: NDArray[Any]](self, values: Array) -> Array:
         """A contiguous column of 8-byte values, or a matrix with a row for each such column, partition by partition."""
         out: Array = np.empty_like(values)
         for column, target in zip(np.atleast_2d(values), np.atleast_2d(out), strict=True):

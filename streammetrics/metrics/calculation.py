@@ -1,7 +1,5 @@
 """The parts from which the catalogue builds a metric's value."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -117,7 +115,7 @@ class Calculation:
 
     @functools.cached_property
     def _needs(self) -> list[Need]:
-        totals = (*self.totals, *(total for case in self.undefined for total in case.totals))
+        totals = (*self.totals, *(*case.totals for case in self.undefined))
         needs = [total if isinstance(total, Term) else total.statistic for total in totals]
         return [*needs, self.ratio.rows] if self.ratio else needs
 

@@ -4,8 +4,6 @@ For R = ΣA / ΣB, a unit's influence is (A - R·B) / ΣB, and over G units var(
 are rows, or clusters of rows. Weights are inside A and B, and so act as sampling weights.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 

@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 from dataclasses import replace
+lazy import difflib
 
 import numpy as np
 
@@ -130,8 +131,6 @@ def definitions_named(name: str) -> list[Definition]:
 
 def _is_slip(written: str, name: str) -> bool:
     """Short names that differ in one letter are mostly different metrics, as mape and mase are."""
-    import difflib
-
     if len(name) > 7:
         return difflib.SequenceMatcher(None, written, name).ratio() >= 0.88
     swaps = (name[:i] + name[i + 1] + name[i] + name[i + 2 :] for i in range(len(name) - 1))

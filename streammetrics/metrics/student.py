@@ -2,6 +2,7 @@
 
 import math
 from typing import Any
+lazy from statistics import NormalDist
 
 import numpy as np
 
@@ -12,8 +13,6 @@ _EXACT_BELOW = 300  # degrees of freedom
 
 def student_t(level: float, freedom: Values) -> Values:
     """The t for which ±t holds `level` of Student's distribution."""
-    from statistics import NormalDist
-
     z = NormalDist().inv_cdf((1 + level) / 2)
     # Fisher's expansion in 1 / freedom.
     series: list[Any] = [

@@ -1,7 +1,5 @@
 """What has happened to the files since the last run. Content decides; names, sizes and times are only hints."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 from collections import defaultdict

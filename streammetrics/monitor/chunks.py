@@ -1,7 +1,5 @@
 """Join keys, and the labels that go with them, as a store keeps them: a batch at a time, with the range of its keys."""
 
-from __future__ import annotations
-
 import io
 import json
 from collections.abc import Collection, Iterable, Iterator

@@ -4,8 +4,6 @@ Where rows seldom repeat, a file's sampled rows turning up elsewhere is the evid
 split, sorted or mixed with others. Where they often repeat, only an exact match of counts and sums will do.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections import Counter, defaultdict
@@ -100,12 +98,12 @@ class _Evidence:
         self._present, self._other_rows = set(present), sum(record.rows for record in (*present, *others))
         wanted = HashSet([sample.hashes[:SAMPLED] for sample in self._samples.values()])
         self._counts = _counts_of(wanted, [*present, *others])
-        self.receivers = {record for counts in self._counts.values() for record in counts} & self._present
+        self.receivers = {*counts for counts in self._counts.values()} & self._present
         self._by_run: dict[int, set[Record]] = defaultdict(set)
         for record in present:
             self._by_run[record.run].add(record)
 
-        rows = Counter(row for sampled in self._sampled.values() for row in sampled)
+        rows = Counter(*sampled for sampled in self._sampled.values())
         self._tries = rows.total()
         holdings = sum(times * (times - 1 + len(self._counts[row])) for row, times in rows.items())
         self.rows_seldom_repeat = holdings <= _OFTEN * self._tries
@@ -119,7 +117,7 @@ class _Evidence:
     def judge_by_sample(self, record: Record, fates: Fates) -> None:
         """One file may have taken its rows, or those that arrived in one run may have shared them."""
         sampled = self._sampled[record]
-        holders = {holder for row in sampled for holder in self._counts[row]} & self._present
+        holders = {*self._counts[row] for row in sampled} & self._present
         groups: dict[Record | int, set[Record]] = {holder: {holder} for holder in holders}
         groups |= {holder.run: self._by_run[holder.run] for holder in holders}
         receivers: set[Record] = set()

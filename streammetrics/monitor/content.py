@@ -1,7 +1,5 @@
 """A file as one run sees it: its bytes once decompressed, their digests, and where its rows end."""
 
-from __future__ import annotations
-
 import codecs
 import contextlib
 import dataclasses
@@ -120,7 +118,7 @@ class Content:
             end = min(mark for mark in self._measured() if mark >= stop)
             same_head = self._bytes(0, len(self._head)) == self._head
             return same_head and self._checksum(self._mark_before(start), end) == self._marks[end]
-        except (OSError, InputError):
+        except OSError, InputError:
             return False
 
     def finished_length(self, start: int) -> int:

@@ -99,7 +99,7 @@ class Departures:
             if record.id in expired:
                 records.keep(record, REMOVED)
         self._store.database.commit()
-        receivers = _names([each for own in fates.doubtful.values() for each in own])
+        receivers = _names([*own for own in fates.doubtful.values()])
         return StateError(
             f"Rows of {_names(list(fates.doubtful))}, which went away, are also in {receivers}, but whether they were "
             "compacted cannot be told. No row was added or dropped. If they were, run once with `on_removed` drop, "
@@ -129,7 +129,7 @@ def _without_rewrites(fates: Fates, superseded: list[Record]) -> Fates:
 
 
 def _compacted(moved: dict[Record, list[Record]]) -> list[str]:
-    receivers = [each for own in moved.values() for each in own]
+    receivers = [*own for own in moved.values()]
     return [f"The rows of {_names(list(moved))} are now in {_names(receivers)}, and count once."] if moved else []
 
 

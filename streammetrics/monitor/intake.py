@@ -1,7 +1,5 @@
 """Taking files in, many to a scan, so that one that cannot be read keeps out no other."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import json

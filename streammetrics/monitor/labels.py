@@ -4,8 +4,6 @@ A label file is read once. The hashes of both sides' keys then say which predict
 those need. A label that leaves its file has expired: it stays for as long as a prediction has its key.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -162,7 +160,7 @@ class Labels:
     def _expire(self, left: list[Chunk], lost: Sequence[Record], order: list[int], current: list[Chunk]) -> None:
         """They are written so that the one that was winning is met first. Those with a current rival are let go."""
         places = {record: place for place, record in enumerate(order)}
-        segments = {each.id: each for each in (*self._left, *(each for record in lost for each in record.segments))}
+        segments = {each.id: each for each in (*self._left, *(*record.segments for record in lost))}
         in_order = sorted(left, key=lambda c: (places.get(segments[c.segment].file, 0), segments[c.segment].start))
         last_wins = self._reading.duplicate_labels == "last"
         leaving = HashSet([self._chunks.keys(chunk) for chunk in left])

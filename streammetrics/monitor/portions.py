@@ -1,7 +1,5 @@
 """Which rows of a file must be read: those that are new, and those whose state is out of date."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

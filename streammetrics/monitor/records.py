@@ -1,7 +1,5 @@
 """What a store knows of each file."""
 
-from __future__ import annotations
-
 import hashlib
 import itertools
 import json

@@ -107,7 +107,7 @@ class _Look:
         changes = self._survey(self._reading.labels, labels.records, labels.request)
         self._excluded |= {file.location for file in changes.files}
         steps = Intake(labels.records, labels, self._reading, self._may_look_again).steps(changes)
-        arrivals = [arrival for step in steps for arrival in step]
+        arrivals = [*step for step in steps]
         self._report_waiting(arrivals)
         displaced = [each.found.displaces for each in arrivals if each.is_in and each.found.displaces]
         labels.apply(changes.files, [*changes.gone, *displaced], self._records)

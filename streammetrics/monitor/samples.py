@@ -1,7 +1,5 @@
 """A little evidence of each file's rows, from which they can be recognised in another file, in any order."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Sequence
 from typing import NamedTuple

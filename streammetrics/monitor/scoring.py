@@ -1,7 +1,5 @@
 """Scoring portions of several files in one scan, with a state and a sample for each."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import threading

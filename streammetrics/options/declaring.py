@@ -81,7 +81,7 @@ def deal(given: Mapping[str, Any], *kinds: type[Options]) -> list[dict[str, Any]
                 own[name] = value
                 break
         else:
-            known = [other for kind in kinds for other in kind.declared()]
+            known = [*kind.declared() for kind in kinds]
             raise OptionError(f"There is no option {name!r} here.{suggestion(name, known)}")
     return dealt
 

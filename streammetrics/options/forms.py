@@ -90,7 +90,7 @@ def span_or_all(value: Any, option: str) -> Span | str:
 def zone(value: Any, option: str) -> str:
     try:
         return zoneinfo.ZoneInfo(str(value)).key
-    except (KeyError, ValueError, OSError):
+    except KeyError, ValueError, OSError:
         hint = suggestion(str(value), zoneinfo.available_timezones())
         raise OptionError(f"`{option}` is {value!r}, not a time zone such as UTC or Europe/Berlin.{hint}") from None
 
@@ -124,7 +124,7 @@ def separator(value: Any, option: str) -> str:
 def encoding(value: Any, option: str) -> str:
     try:
         "".encode(value)
-    except (LookupError, TypeError):
+    except LookupError, TypeError:
         raise OptionError(f"`{option}` is {value!r}, not an encoding such as cp1252 or utf-16.") from None
     return codecs.lookup(value).name
 
@@ -155,7 +155,7 @@ def columns_by_level(value: Any, option: str) -> tuple[tuple[float, str], ...]:
 def _number(value: Any) -> float:
     try:
         return float(value)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return math.nan
 
 

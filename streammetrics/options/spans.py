@@ -1,7 +1,5 @@
 """Lengths of time, spelled as in Polars: 15m, 1h30m, 1d, 2w, 1mo, 1q, 1y."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 

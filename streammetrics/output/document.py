@@ -1,12 +1,9 @@
 """Everything that a format may show."""
 
-from __future__ import annotations
-
 import functools
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -17,10 +14,8 @@ from streammetrics.views.gates import Outcome
 from streammetrics.views.scores import Scores
 from streammetrics.views.standings import Standing, standings
 from streammetrics.views.verdict import Verdict, verdicts
-
-if TYPE_CHECKING:
-    from streammetrics.explain import Finding
-    from streammetrics.views.slices import Slices
+lazy from streammetrics.explain import Finding, findings
+lazy from streammetrics.views.slices import Slices, slices_of
 
 
 @dataclass(frozen=True)
@@ -55,16 +50,12 @@ class Document:
     def findings(self) -> list[Finding]:
         if not self.scores.state.spec.explain:
             return []
-        from streammetrics.explain import findings
-
         return [replace(finding, message=self.respell(finding.message)) for finding in findings(self.scores)]
 
     @functools.cached_property
     def slices(self) -> Slices | None:
         if not self.scores.state.spec.slices:
             return None
-        from streammetrics.views.slices import slices_of
-
         return slices_of(self.scores.pooled())
 
     @functools.cached_property

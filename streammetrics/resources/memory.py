@@ -6,6 +6,8 @@ import os
 import re
 from pathlib import Path
 
+lazy import psutil
+
 from streammetrics.errors import OptionError
 
 VARIABLE = "STREAMMETRICS_MEMORY_LIMIT"
@@ -28,8 +30,6 @@ def memory_budget() -> int:
 @functools.cache
 def _available() -> int:
     """The machine's free memory, or the tightest control group limit above this process."""
-    import psutil
-
     limits = [psutil.virtual_memory().available]
     with contextlib.suppress(OSError):
         own = Path(Path("/proc/self/cgroup").read_text().splitlines()[-1].split(":", 2)[2])

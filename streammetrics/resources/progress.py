@@ -4,6 +4,9 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator
 
+lazy from rich.console import Console
+lazy from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
 # Takes the rows just read, and the share of the whole job that is done, if known.
 Advance = Callable[[int, float | None], None]
 
@@ -13,9 +16,6 @@ def progress_bar(shown: bool) -> Iterator[Advance]:
     if not shown:
         yield lambda rows, done: None
         return
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
-
     console = Console(stderr=True)
     columns = (BarColumn(), TextColumn("{task.description}"), TimeElapsedColumn())
     hidden = not (console.is_terminal or console.is_jupyter)

@@ -8,14 +8,11 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from pathlib import Path
-from typing import TypeVar
+lazy from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
 from streammetrics.resources.forks import refuse_lost_pools
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 # Each thread holds a batch, and beyond this many they only wait for memory bandwidth.
 _MOST_THREADS = 16
@@ -27,7 +24,7 @@ def thread_count(asked: int | None) -> int:
     refuse_lost_pools()
     if asked:
         return asked
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = os.process_cpu_count() or 1
     chosen = os.environ.get("POLARS_MAX_THREADS", "")
     allowed = int(chosen) if chosen.isdecimal() else _core_quota()
     return max(1, min(cores, allowed, _MOST_THREADS))
@@ -48,7 +45,7 @@ def _core_quota(own_groups: Path = Path("/proc/self/cgroup"), root: Path = Path(
     return min(quotas, default=_MOST_THREADS)
 
 
-def for_each(function: Callable[[T], None], pieces: Iterable[Iterable[T]], threads: int) -> None:
+def for_each[T](function: Callable[[T], None], pieces: Iterable[Iterable[T]], threads: int) -> None:
     """Call a function on every item. Each piece goes to one thread, which leaves it after an error or Ctrl-C."""
     stopping = threading.Event()
 
@@ -62,17 +59,15 @@ def for_each(function: Callable[[T], None], pieces: Iterable[Iterable[T]], threa
         pass
 
 
-def ordered_map(
+def ordered_map[T, R](
     function: Callable[[T], R], items: Iterable[T], threads: int, on_stop: Callable[[], None] = lambda: None
-) -> Generator[R, None, None]:
+) -> Generator[R]:
     """Like `map`. Items are drawn on the caller's thread, and errors surface in the items' order."""
     items = iter(items)
     first = list(itertools.islice(items, 2 if threads > 1 else 0))
     if len(first) < 2:
         yield from map(function, itertools.chain(first, items))
         return
-    from concurrent.futures import Future, ThreadPoolExecutor
-
     # Once it has freed a block this large, glibc reuses the memory of smaller ones. Until then it
     # returns each batch's arrays to the system, and the next batch pays for fresh pages.
     np.empty(30 << 20, dtype=np.uint8)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+lazy import pyarrow.compute as pc
 
 from streammetrics.errors import InputError, excerpt, reason
 
@@ -35,8 +36,6 @@ def _readable(values: Any) -> Any:
     if isinstance(values, list | tuple) and values and hasattr(values[0], "detach"):
         return [_readable(value) for value in values]
     if str(getattr(values, "type", "")).startswith("run_end_encoded"):
-        import pyarrow.compute as pc
-
         return pc.run_end_decode(values)
     return values
 

@@ -1,11 +1,8 @@
 """What a reader hands back."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -13,8 +10,6 @@ from numpy.typing import NDArray
 
 from streammetrics.errors import InputError, Place, excerpt
 from streammetrics.sources.places import Places
-
-T = TypeVar("T")
 
 BATCH_ROWS = 1 << 19  # what large tables are cut into
 SMALL_ROWS = 1 << 15  # below this, batches are worth joining together
@@ -98,7 +93,7 @@ class Batch:
         """The positions alone, so that remembering them does not keep the columns in memory."""
         return Batch(pl.DataFrame(height=self.frame.height), self.places, self.origin)
 
-    def read_as_settled(
+    def read_as_settled[T](
         self,
         cells: pl.Series,
         question: Hashable,

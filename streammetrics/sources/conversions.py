@@ -12,6 +12,7 @@ from typing import Any, cast
 import numpy as np
 import polars as pl
 import pyarrow as pa
+lazy import pyarrow.compute as pc
 
 from streammetrics.errors import InputError
 from streammetrics.keys.values import in_own_order, ordered_key
@@ -55,8 +56,6 @@ def _unknown_to_polars(name: str, kind: Any, column: Any) -> pl.Series | None:
     if pa.types.is_decimal256(kind):
         return pl.Series(name, column.cast(pa.string()))
     if pa.types.is_run_end_encoded(kind):
-        import pyarrow.compute as pc
-
         return _from_arrow_column(name, pc.run_end_decode(column))
     if pa.types.is_dictionary(kind) and kind.ordered and not isinstance(kind.value_type, pa.BaseExtensionType):
         return ordered_key(name, column)

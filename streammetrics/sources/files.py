@@ -1,7 +1,5 @@
 """A file, with all that its listing knows of it."""
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import io
@@ -12,7 +10,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 from isal import isal_zlib
@@ -20,9 +18,7 @@ from isal import isal_zlib
 from streammetrics.errors import InputError, Place, reason
 from streammetrics.sources import formats
 from streammetrics.storage import remote
-
-if TYPE_CHECKING:
-    from streammetrics.sources.tables.snapshot import Deleted, Snapshot
+lazy from streammetrics.sources.tables.snapshot import Deleted, Snapshot
 
 STDIN = "-"
 _READ_ERRORS: tuple[Any, ...] = (pa.ArrowException, OSError, EOFError, isal_zlib.error, lzma.LZMAError)

@@ -7,6 +7,8 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+lazy import pyarrow as pa
+
 
 class Format(NamedTuple):
     extensions: tuple[str, ...]
@@ -67,7 +69,7 @@ CODECS = {
     "bzip2": Codec((".bz2",), rb"BZh[1-9](1AY&SY|\x17rE8P\x90)", "bz2:open"),
     "xz": Codec((".xz",), rb"\xfd7zXZ\x00", "lzma:open"),
 }
-COMPRESSED = tuple(extension for codec in CODECS.values() for extension in codec.extensions)
+COMPRESSED = tuple(*codec.extensions for codec in CODECS.values())
 
 # What writers put after a name: SageMaker's x.csv.out, Beam's x-00000-of-00002, Dask's 0.part and Hive's x.c000.
 _SHARD = re.compile(r"-\d{5}-of-\d{5}$")
@@ -114,6 +116,4 @@ def decompressed(stream: Any, compression: str | None) -> Any:
 
 
 def _open_zstd(stream: Any) -> Any:
-    import pyarrow as pa
-
     return pa.CompressedInputStream(stream, "zstd")

@@ -68,7 +68,7 @@ def _frames(source: Any, request: Request, place: str, may_refill: bool = False)
         may_refill = may_refill or not isinstance(source, list | tuple)
         for schema, items in itertools.groupby(source, _schema_of_batch):
             if schema is None:
-                yield from (frame for item in items for frame in _frames(item, request, place, may_refill))
+                yield from (*_frames(item, request, place, may_refill) for item in items)
             else:
                 frames = _copied_frames(items, schema, choose_columns(request, place, schema.names))
                 yield from (with_fields(frame, request, place) for frame in frames)

@@ -1,19 +1,17 @@
 """The columns that are read from a history. `derive` applies to them too, so that scales are in the errors' unit."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from streammetrics.errors import InputError
 from streammetrics.options import Reading, Spec
 from streammetrics.sources.batch import Batch
 from streammetrics.sources.request import Request
-
-if TYPE_CHECKING:
-    from streammetrics.sources.sql import Expression
+lazy from streammetrics.sources.sql import Expression
 
 
 class _Derivation(NamedTuple):
-    steps: list[tuple[str, "Expression"]]
+    steps: list[tuple[str, Expression]]
     inputs: set[str]  # the stored columns that it starts from
 
 
@@ -21,7 +19,7 @@ class HistoryColumns:
     def __init__(self, spec: Spec, reading: Reading, time: str) -> None:
         wanted = [*spec.series, time, *spec.y_true]
         self._derived = {name: _derivation(name, spec, reading) for name in wanted if name in dict(spec.derive)}
-        inputs = {name for each in self._derived.values() for name in each.inputs}
+        inputs = {*each.inputs for each in self._derived.values()}
         self.request = Request(
             tuple(dict.fromkeys([*wanted, *sorted(inputs)])),
             numbers=frozenset(spec.y_true) - inputs,
@@ -51,8 +49,6 @@ class HistoryColumns:
 
 
 def _derivation(column: str, spec: Spec, reading: Reading) -> _Derivation:
-    from streammetrics.sources.sql import Expression
-
     time_formats = {spec.time: reading.time_format} if spec.time else {}
     steps: list[tuple[str, Expression]] = []
     needed = {column}

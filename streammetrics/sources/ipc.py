@@ -20,7 +20,7 @@ def read_arrow_files(
     files: Sequence[tuple[int, File]], places: Sequence[str], request: Request, reading: Reading
 ) -> Iterator[Piece]:
     frames = FrameMaker(request)
-    return as_pieces(coalesce(batch for item in files for batch in _read(*item, places, request, frames)))
+    return as_pieces(coalesce(*_read(*item, places, request, frames) for item in files))
 
 
 def _read(number: int, file: File, places: Sequence[str], request: Request, frames: FrameMaker) -> Iterator[Batch]:

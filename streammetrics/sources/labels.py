@@ -152,7 +152,7 @@ class Join:
             yield self._found(keyed, finder, borrowed, users)
         users.leave()
 
-    def _found(self, predictions: Keyed, finder: Finder, borrowed: Borrowed, users: "_Users") -> Iterator[Batch]:
+    def _found(self, predictions: Keyed, finder: Finder, borrowed: Borrowed, users: _Users) -> Iterator[Batch]:
         rows, numbers = finder.find(predictions.identities)
         users.leave()
         truths = [pl.Series(name, values) for name, values in zip(self._sides.truths, numbers, strict=True)]

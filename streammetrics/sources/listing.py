@@ -16,6 +16,7 @@ from streammetrics.sources.tables import Logs, is_iceberg_metadata, may_be_table
 from streammetrics.sources.tables.snapshot import Log
 from streammetrics.storage import remote
 from streammetrics.storage.tree import Entry, Tree, names_below
+lazy from streammetrics.sources.tables import iceberg
 
 _EVERYTHING = Pattern.of([])
 FormerNames = Callable[[str], Sequence[str]]
@@ -64,8 +65,6 @@ def _refuse_second_version(files: Iterable[File], versions: dict[str, int | None
 
 def list_iceberg_table(table: Any, reading: Reading) -> list[File]:
     """The files of a pyiceberg table, reached with its catalog's credentials unless there are `storage_options`."""
-    from streammetrics.sources.tables import iceberg
-
     tree = Tree(reading.storage_options, None if reading.storage_options else iceberg.connector(table))
     log = iceberg.read_table(table, tree)
     if not log.files:

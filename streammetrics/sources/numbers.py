@@ -1,7 +1,5 @@
 """Columns of any numeric type, or of text, as float64."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Hashable, Iterable
 from enum import Enum
@@ -97,7 +95,7 @@ def mark_in_sample(sample: Iterable[list[str]], numbers: list[int], separator: s
     columns = ["\n".join(row[i] for row in rows if i < len(row)) for i in numbers]
     own = "\n".join(columns)
     # Where commas separate cells, a quoted one in some other column proves little.
-    marks = shown(_FRACTIONS, "\n".join(cell for row in rows for cell in row))
+    marks = shown(_FRACTIONS, "\n".join(*row for row in rows))
     if separator == ",":
         return Mark.POINT if Mark.POINT in marks or ("." in own and "," not in own) else Mark.UNSEEN
     if marks == [Mark.COMMA] and "." in own and separator != ";":  # the other column may hold lists, such as 1,2

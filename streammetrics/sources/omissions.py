@@ -1,7 +1,5 @@
 """What the readers left out of a scan, so that nothing is skipped without a word."""
 
-from __future__ import annotations
-
 import threading
 from typing import NamedTuple
 

@@ -5,7 +5,7 @@ Rows are then scored while they are still in the core's cache, and a thread hold
 
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -31,8 +31,6 @@ from streammetrics.sources.nulls import with_nan_for_null
 from streammetrics.sources.request import Request
 from streammetrics.sources.row_groups import Selector
 from streammetrics.sources.runs import Run, runs_of
-
-T = TypeVar("T")
 
 _BUNDLE_BYTES = 1 << 22  # of small files in a piece
 _WORTH_CODING = 1000  # rows from which hashing a small file's keys costs more than opening it again for their codes
@@ -71,7 +69,7 @@ def _sharing_the_last(pieces: Iterable[Piece], threads: int) -> Iterator[Piece]:
             yield piece
 
 
-def _bundles(items: Iterable[T], file_of: Callable[[T], File]) -> Iterator[list[T]]:
+def _bundles[T](items: Iterable[T], file_of: Callable[[T], File]) -> Iterator[list[T]]:
     bundle, cost = [], 0
     for item in items:
         bundle.append(item)

@@ -39,14 +39,14 @@ class Pattern(NamedTuple):
     ways: frozenset[tuple[str, ...]]  # since `**` can end anywhere, there may be several
 
     @classmethod
-    def of(cls, segments: Sequence[str]) -> "Pattern":
+    def of(cls, segments: Sequence[str]) -> Pattern:
         return cls(frozenset(_with_empty_stars(tuple(segments))))
 
     @property
     def takes_all(self) -> bool:
         return () in self.ways
 
-    def enter(self, folder: str) -> "Pattern | None":
+    def enter(self, folder: str) -> Pattern | None:
         """What is left to match inside a folder. None if nothing there can match."""
         ways: set[tuple[str, ...]] = set()
         for way in self.ways:
@@ -56,7 +56,7 @@ class Pattern(NamedTuple):
                 ways.update(_with_empty_stars(way[1:]))
         return Pattern(frozenset(ways)) if ways else None
 
-    def below(self, folders: Sequence[str]) -> "Pattern | None":
+    def below(self, folders: Sequence[str]) -> Pattern | None:
         if not folders:
             return self
         inside = self.enter(folders[0])
@@ -73,7 +73,7 @@ class Pattern(NamedTuple):
         inside = self.below(names[:-1])
         return inside is not None and (inside.takes_all or inside.names(names[-1]))
 
-    def spelling_out(self, hidden: str) -> "Pattern":
+    def spelling_out(self, hidden: str) -> Pattern:
         """The part of the pattern that asks for a hidden name, as `_pred*.csv` and `*.tmp` do."""
 
         def asks(segment: str) -> bool:

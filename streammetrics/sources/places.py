@@ -1,20 +1,14 @@
 """The files of a source, as its batches know them."""
 
-from __future__ import annotations
-
 import itertools
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, cast
+
+lazy import polars as pl
 
 from streammetrics.keys.values import is_text
-
-if TYPE_CHECKING:
-    import polars as pl
-
-    from streammetrics.sources.batch import Piece
-
-T = TypeVar("T")
+lazy from streammetrics.sources.batch import Piece
 
 # Given a file's number and some columns, reads those that it has from its first row. Nothing, if it is a pipe.
 Reread = Callable[[int, tuple[str, ...]], Iterable["Piece"]]
@@ -37,7 +31,7 @@ class Places(list[str]):
     def of(cls, places: Sequence[str]) -> Places:
         return places if isinstance(places, Places) else cls(places)
 
-    def settle(
+    def settle[T](
         self, number: int, question: Hashable, shown: Callable[[pl.Series], T | None], at_hand: Sequence[pl.Series]
     ) -> T | None:
         """What these columns of one file show: in the cells at hand, or else anywhere. The first answer stands."""
@@ -62,5 +56,5 @@ class Places(list[str]):
         return Places, (list(self),)
 
 
-def _first(answers: Iterable[T | None]) -> T | None:
+def _first[T](answers: Iterable[T | None]) -> T | None:
     return next((answer for answer in answers if answer is not None), None)

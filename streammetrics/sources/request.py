@@ -1,19 +1,15 @@
 """What a reader is asked for."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import polars as pl
 
 from streammetrics.errors import InputError, Place, excerpt, listing, suggestion
 from streammetrics.sources.batch import Batch
 from streammetrics.sources.omissions import Omissions
-
-if TYPE_CHECKING:
-    from streammetrics.sources.times import Clock
+lazy from streammetrics.sources.times import Clock
 
 
 class Filter(Protocol):

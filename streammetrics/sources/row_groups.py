@@ -12,6 +12,7 @@ from streammetrics.sources.columnar import series_of
 from streammetrics.sources.footers import Extent, Footer, extent_of
 from streammetrics.sources.projection import Projection, is_text
 from streammetrics.sources.request import Request
+lazy from streammetrics.sources.sql import Bounds  # a scan without `where` is spared SQL's imports
 
 # The rows and values of a group, which must all be seen before its times can be left unread.
 _MOST_ROWS_HELD, _MOST_VALUES_HELD = 1 << 20, 1 << 23
@@ -57,7 +58,7 @@ class Selector:
         return not matters and bool(reader.schema_arrow.equals(self._arrow_schema))
 
     def leaves(self, left_out: Collection[str]) -> list[int]:
-        return sorted({leaf for name, leaves in self._leaves.items() if name not in left_out for leaf in leaves})
+        return sorted({*leaves for name, leaves in self._leaves.items() if name not in left_out})
 
     def values(self, footer: Footer, group: int) -> int:
         """How many a row group has in the wanted columns, counting each element of a list."""
@@ -82,8 +83,6 @@ class Selector:
         """What the row group's statistics and the file's partitions show of the columns that `where` reads."""
         if (where := self._request.where) is None:
             return {}
-        from streammetrics.sources.sql import Bounds  # a scan without `where` is spared SQL's imports
-
         bounds: dict[str, Any] = {}
         partitions = footer.file.partitions
         in_folders = self._request.find(keys := list(partitions)) if partitions else {}

@@ -1,10 +1,7 @@
 """From a batch as it was read to the rows that are scored: filtered, with their derived columns and their keys."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -21,9 +18,7 @@ from streammetrics.sources.keys import key_column
 from streammetrics.sources.numbers import floats
 from streammetrics.sources.request import Request
 from streammetrics.sources.times import Clock, time_column
-
-if TYPE_CHECKING:
-    from streammetrics.sources.sql import Expression
+lazy from streammetrics.sources.sql import Expression
 
 FILE_KEY = "__file__"  # as a `by` key, the number of the file that a row came from
 PAIR = ("y_true", "y_pred")  # in a loss, these stand for each model's own columns
@@ -77,7 +72,7 @@ class Preparation:
         others = [*lists, *(str(each.detail) for each in inputs if each.role == Role.COLUMN)]
         others += [name for loss in self.losses.values() for name in loss.columns if name not in PAIR]
         features = [name for name in spec.slices if name != EVERY_COLUMN and name not in self.labelled]
-        optional = {name for each in forecasts for name in each.optional}
+        optional = {*each.optional for each in forecasts}
         if self.is_scaled:
             placing = spec.cutoff or spec.history_time or spec.time or ""
             optional |= set() if spec.cutoff else {placing}
@@ -85,14 +80,14 @@ class Preparation:
         keys = [*spec.by, *(spec.series if self.is_scaled else ())]
 
         in_sql = self._read_by_sql()
-        self._in_sql = {name for sql in (*self._steps(), *self.losses.values()) for name in sql.columns}
+        self._in_sql = {*sql.columns for sql in (*self._steps(), *self.losses.values())}
         self._used = {
             *numbers,
             *others,
             *keys,
             *features,
             spec.time,
-            *(name for sql in self._derive.values() for name in sql.columns),
+            *(*sql.columns for sql in self._derive.values()),
         }
         made = {*self._derive, *map(label_column, self.labelled), FILE_KEY}
         read = [name for name in (*numbers, *others, *keys, *features, *spec.keys) if name not in made]
@@ -146,8 +141,6 @@ class Preparation:
         return [name for step, sql in enumerate(self._steps()) for name in sql.columns if name not in derived[:step]]
 
     def _expression(self, option: str, sql: str) -> Expression:
-        from streammetrics.sources.sql import Expression
-
         spec = self._spec
         return Expression(option, sql, {spec.time: self._reading.time_format} if spec.time else {}, spec.tz, spec.by)
 

@@ -1,7 +1,5 @@
 """A Parquet file's wanted row groups, in runs that are each one batch, or else one large row group."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """Whatever a user passed, as something that can be read."""
 
-from __future__ import annotations
-
 import itertools
 import os
 from collections.abc import Iterator, Sequence

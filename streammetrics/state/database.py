@@ -1,7 +1,5 @@
 """The SQLite file behind a monitor store: its tables and its transactions. docs/monitoring.md describes the format."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os

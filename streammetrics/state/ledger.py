@@ -1,7 +1,5 @@
 """A state while it grows. Every change is whole or refused, and no part gets in twice."""
 
-from __future__ import annotations
-
 import copy
 import os
 import threading
@@ -134,6 +132,6 @@ def _for_both(one: Spec, other: Spec) -> Spec:
         raise StateError(f"These states were accumulated with different options: {'; '.join(conflicts)}.")
     metrics = one.metrics
     if one.metrics != other.metrics:
-        metrics = tuple(dict.fromkeys(name for spec in (one, other) for name in metrics_shown(spec)))
+        metrics = tuple(dict.fromkeys(*metrics_shown(spec) for spec in (one, other)))
     either = {name: getattr(one, name) or getattr(other, name) for name in CHOICE_OF_STATISTICS}
     return replace(one, **{**either, "metrics": metrics, "slices": tuple(dict.fromkeys(one.slices + other.slices))})

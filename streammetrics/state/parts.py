@@ -27,7 +27,7 @@ class Part(NamedTuple):
         """A fingerprint is a hash of samples, which a copy shares. A colon and a stamp of the whole may follow."""
         return self.content.partition(":")[0]
 
-    def has_content_of(self, other: "Part") -> bool:
+    def has_content_of(self, other: Part) -> bool:
         both_stamped = ":" in self.content and ":" in other.content
         return self.content == other.content if both_stamped else self.samples == other.samples
 
@@ -47,12 +47,12 @@ class Parts:
         self.add(parts)
 
     def __iter__(self) -> Iterator[Part]:
-        return (part for parts in self._by_identity.values() for part in parts)
+        return (*parts for parts in self._by_identity.values())
 
     def __bool__(self) -> bool:
         return bool(self._by_identity)
 
-    def copy(self) -> "Parts":
+    def copy(self) -> Parts:
         copied = Parts()
         copied._by_identity, copied._by_content = self._by_identity.copy(), self._by_content.copy()
         copied._by_partition = self._by_partition.copy()

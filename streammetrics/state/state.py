@@ -21,7 +21,7 @@ class Provenance:
     filters: tuple[str | None, ...] = ()  # each `where`; None for rows that were read without one
     notes: tuple[str, ...] = ()  # about the reading
 
-    def __add__(self, other: "Provenance") -> "Provenance":
+    def __add__(self, other: Provenance) -> Provenance:
         if other == self:
             return self
         sources, filters, notes = self.sources + other.sources, self.filters + other.filters, self.notes + other.notes
@@ -40,7 +40,7 @@ class State:
     provenance: Provenance = field(default_factory=Provenance)
 
     @classmethod
-    def empty(cls, spec: Spec) -> "State":
+    def empty(cls, spec: Spec) -> State:
         return cls(spec, no_rows(spec))
 
     @property

@@ -4,14 +4,12 @@ Each segment, which is some rows of one file, has a state of its own, so that it
 total of some segments. History is the rows that can no longer change, in a few pieces of very different sizes.
 """
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 
@@ -24,9 +22,7 @@ from streammetrics.state.state import Provenance, State, no_rows
 from streammetrics.state.total import RunningTotal, Zone, has_rows
 from streammetrics.statistics.table import GROUPS, Table, Tables, combine
 from streammetrics.storage.whole_files import Location
-
-if TYPE_CHECKING:
-    from streammetrics.state.database import Database
+lazy from streammetrics.state.database import Database, is_database, transaction
 
 PRESENT, REMOVED, SUPERSEDED, DROPPED = "present", "removed", "superseded", "dropped"  # a file's status
 HISTORY, BUNDLE = 0, -1  # in place of a file, for the segments that have none
@@ -41,8 +37,6 @@ def is_store(path: Location) -> bool:
     path = os.path.expanduser(path)
     if not os.path.isfile(path) or not (size := os.path.getsize(path)) or size % _SMALLEST_PAGE:
         return False
-    from streammetrics.state.database import is_database
-
     return is_database(path)
 
 
@@ -70,8 +64,6 @@ class Store:
     @classmethod
     @contextlib.contextmanager
     def _opened(cls, path: Location, write: bool) -> Iterator[Store]:
-        from streammetrics.state.database import transaction
-
         with transaction(path, write) as database:
             yield cls(database)
 
@@ -187,7 +179,7 @@ class Store:
     def _decoded(self, data: bytes, name: str) -> State:
         try:
             return state_format.decode(data if data.startswith(b"ARROW1") else decompressed(data), name)
-        except (OSError, OverflowError, MemoryError, pa.ArrowException):
+        except OSError, OverflowError, MemoryError, pa.ArrowException:
             raise StateError(f"{name} is damaged. Restore the store from a copy, or start a new one.") from None
 
 

@@ -1,7 +1,5 @@
 """A total of many tables, which refuses those that would break it."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Sequence
 

@@ -41,7 +41,7 @@ class ModelRows(NamedTuple):
     origins: Callable[[Ints], list[Origin]] = lambda rows: []
     points: Floats | None = None  # where each row is one quantile: `p`, but NaN other than at the median
 
-    def within(self, span: slice) -> "ModelRows":
+    def within(self, span: slice) -> ModelRows:
         """Some of the rows, with all that a tally by key needs."""
         inputs, times = [own[span] for own in self.inputs], self.times._replace(ticks=self.times.ticks[span])
         return ModelRows(self.y[span], self.p[span], self.w[span], inputs, times)

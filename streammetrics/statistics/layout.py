@@ -43,7 +43,7 @@ class Layout:
 
 def operands_of(needs: Iterable[Need]) -> list[Operand]:
     """All that these terms are made from, and the terms themselves. Each comes after its own operands."""
-    return list(dict.fromkeys(operand for need in needs if isinstance(need, Term) for operand in _with_operands(need)))
+    return list(dict.fromkeys(*_with_operands(need) for need in needs if isinstance(need, Term)))
 
 
 def inputs_of(needs: Iterable[Need]) -> list[Input]:

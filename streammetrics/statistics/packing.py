@@ -76,7 +76,7 @@ class Packed(Mapping[str, Statistic]):
         self.pack, self.others = pack, others
 
     @classmethod
-    def of(cls, statistics: Mapping[str, Statistic], size: int) -> "Packed":
+    def of(cls, statistics: Mapping[str, Statistic], size: int) -> Packed:
         """A copy, unless they are packed already. Each has `size` cells."""
         if isinstance(statistics, Packed):
             return statistics
@@ -91,7 +91,7 @@ class Packed(Mapping[str, Statistic]):
         return cls(Pack(np.hstack(pieces), Packing(by_name, width)), others)
 
     @classmethod
-    def filled(cls, layout: Layout, cells: Floats2, collected: Mapping[str, Statistic]) -> "Packed":
+    def filled(cls, layout: Layout, cells: Floats2, collected: Mapping[str, Statistic]) -> Packed:
         """What a tally holds, with no copy."""
         return cls(Pack(cells, _packing_of(layout)), collected)
 

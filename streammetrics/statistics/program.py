@@ -61,7 +61,7 @@ class Program:
 def program_for(layout: Layout) -> Program:
     loops = _terms_by_loop(layout)
     constants = [operand for operand in layout.operands if isinstance(operand, float)]
-    filled: list[Operand] = [*layout.inputs, *constants, *(each for loop in loops for each in loop)]
+    filled: list[Operand] = [*layout.inputs, *constants, *(*loop for loop in loops)]
     rows: dict[Operand, int] = {term.W: W, t.weight: W, term.Y: Y, term.P: P, term.STATUS: STATUS}
     rows |= dict.fromkeys(layout.predicted, P)
     rows |= {operand: row for row, operand in enumerate(filled, FIRST_INPUT)}
@@ -92,7 +92,7 @@ def _terms_by_loop(layout: Layout) -> list[tuple[Term, ...]]:
     loops: list[tuple[Term, ...]] = [COUNTS]
     if set(layout.operands).issuperset(_USUAL_TERMS):
         loops.append(_USUAL_TERMS)
-    done = {t.weight, *(each for loop in loops for each in loop)}
+    done = {t.weight, *(*loop for loop in loops)}
     others = [each for each in layout.operands if isinstance(each, Term) and each not in done]
     return loops + [(each,) for each in sorted(others, key=_is_paired)]
 

@@ -1,7 +1,5 @@
 """The grouping by slices: each column's values on their own, with numbers and times on a grid."""
 
-from __future__ import annotations
-
 import collections
 import itertools
 from collections.abc import Sequence
@@ -82,7 +80,7 @@ class SliceNumbers:
             np.concatenate(kinds),
             np.take(dropped, owners),
             np.concatenate(bins),
-            [text for own in texts for text in own],
+            [*own for own in texts],
         )
         return pl.DataFrame(dict(zip(KEYS, values, strict=True)), KEYS)
 

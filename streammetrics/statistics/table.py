@@ -1,7 +1,5 @@
 """Keys and named statistics. Merges, roll-ups and windows all mean: say where each row goes, then regroup."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace

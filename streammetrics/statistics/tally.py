@@ -54,7 +54,7 @@ class Tally:
         self.size = size
 
     def add(
-        self, models: Sequence[ModelRows], groups: Ints = ONE_GROUP, slices: "tuple[Tally, Ints2] | None" = None
+        self, models: Sequence[ModelRows], groups: Ints = ONE_GROUP, slices: tuple[Tally, Ints2] | None = None
     ) -> bool:
         """`slices` are more groupings, which share the work on each row, and each row's group in each.
 
@@ -86,7 +86,7 @@ class Tally:
         return Table(keys, models, statistics, distinct=not self._keyed)
 
     @staticmethod
-    def one_table(tallies: Sequence["Tally"], keys: Sequence[pl.DataFrame], threads: int) -> Table:
+    def one_table(tallies: Sequence[Tally], keys: Sequence[pl.DataFrame], threads: int) -> Table:
         """Of keyed tallies, which take no more rows. It is sorted, so that a result need not hold it again."""
         layout, models = tallies[0]._layout, len(tallies[0]._targets)
         groups, distinct = group_in_order(keys)

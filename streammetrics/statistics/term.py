@@ -1,7 +1,5 @@
 """A term is a number worked out for each row. Most statistics are the sum, or the maximum, of one."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import IntEnum

@@ -36,7 +36,7 @@ class WorstRows(Statistic):
 
     @classmethod
     def stacked(cls, parts: Sequence[Self]) -> Self:
-        return cls([rows for part in parts for rows in part.cells])
+        return cls([*part.cells for part in parts])
 
     def regrouped(self, sources: Ints, targets: Ints, size: int) -> Self:
         gathered: list[list[WorstRow]] = [[] for _ in range(size)]

@@ -8,6 +8,9 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+lazy import pyarrow.fs
+lazy from pyarrow import ArrowException
+
 from streammetrics.errors import InputError, OptionError, reason
 
 Options = Mapping[str, Any] | None
@@ -60,8 +63,6 @@ def path_of(url: str) -> str:
 
 
 def connect(url: str, options: Options) -> Any:
-    import pyarrow.fs
-
     client, settings = settings_for(url, options)
     if client == "GcsFileSystem":  # left alone, it tries an endpoint that is down for 15 minutes
         settings.setdefault("retry_time_limit", dt.timedelta(minutes=1))
@@ -106,8 +107,6 @@ def settings_for(url: str, options: Options) -> tuple[str, dict[str, Any]]:
 
 @functools.cache
 def _region_of(bucket: str) -> str:
-    import pyarrow.fs
-
     return str(pyarrow.fs.resolve_s3_region(bucket))
 
 
@@ -129,8 +128,6 @@ def _typed(name: str, value: Any) -> Any:
 
 @contextlib.contextmanager
 def reaching(url: str, options: Options) -> Iterator[None]:
-    from pyarrow import ArrowException
-
     try:
         yield
     except (OSError, ValueError, ArrowException) as error:

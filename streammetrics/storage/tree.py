@@ -6,6 +6,8 @@ import stat
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+lazy from pyarrow.fs import FileSelector, FileType
+
 from streammetrics.storage import remote
 
 
@@ -72,8 +74,6 @@ class Tree:
         return self._clients[bucket]
 
     def _object(self, url: str) -> Entry | None:
-        from pyarrow.fs import FileType
-
         folder, _, name = url.rpartition("/")
         if (listed := self._folders.get(folder)) is not None:
             return listed.get(name) or listed.get(f"{name}/")
@@ -85,8 +85,6 @@ class Tree:
         return Entry(url, url, not info.is_file, info.size, info.mtime_ns or 0, client)
 
     def _list_objects(self, top: Entry) -> None:
-        from pyarrow.fs import FileSelector
-
         prefix = remote.path_of(top.location)
         with remote.reaching(top.name, self.options):
             infos = top.filesystem.get_file_info(FileSelector(prefix, recursive=True, allow_not_found=True))

@@ -1,7 +1,5 @@
 """Checks such as rmse<5, mape<=10% and age<2h, as they are written."""
 
-from __future__ import annotations
-
 import math
 import operator
 import re

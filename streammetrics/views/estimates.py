@@ -22,6 +22,7 @@ from streammetrics.views.grouping import OUTPUTS
 from streammetrics.views.periods import Period
 from streammetrics.views.plan import Plan
 from streammetrics.views.selection import Rollups, select
+lazy from streammetrics.views.totals import scored_totals
 
 _RESULT = "__result__"
 
@@ -113,8 +114,6 @@ class Estimator:
 
 def _totalled(state: State, plan: Plan, period: Period, window: Span | None) -> tuple[State, Period]:
     """A state of the totals in the period, and what is left of the period to apply to it."""
-    from streammetrics.views.totals import scored_totals
-
     spec, grouping = state.spec, plan.grouping
     rows = (Period(until=period.until) if window else period).rows_of(state.table, spec.time)
     kept = [name for name in (*grouping.names, *grouping.averaged, plan.cluster) if name and name != OUTPUTS]

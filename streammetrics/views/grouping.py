@@ -26,7 +26,7 @@ class Grouping:
     grain: Span | None = None  # what the time column's name stands for among those
 
     @classmethod
-    def of(cls, spec: Spec, view: View) -> "Grouping":
+    def of(cls, spec: Spec, view: View) -> Grouping:
         """Also refuses a view that this spec cannot give, which needs no data."""
         _check_keys(spec, view)
         inner = {*view.average, *view.sum_to}

@@ -1,7 +1,5 @@
 """The range of time that a view covers."""
 
-from __future__ import annotations
-
 import datetime as dt
 from typing import NamedTuple
 

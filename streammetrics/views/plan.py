@@ -1,7 +1,5 @@
 """What a view's rows will hold. It needs no rows, so options can be checked before a scan."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -18,6 +16,7 @@ from streammetrics.state.state import State
 from streammetrics.statistics.layout import name_of
 from streammetrics.views.grouping import OUTPUTS, Grouping
 from streammetrics.views.levels import with_whole_forecasts
+lazy from streammetrics.views.totals import can_be_totalled, check_totals
 
 COUNTS = ("n", "n_missing_true", "n_missing_pred")
 GROUP_COUNT = "n_groups"
@@ -163,8 +162,6 @@ def _metrics(state: State, view: View) -> list[Metric]:
     metrics = list({each.name: each for each in named}.values())  # synonyms count once
     are_defaults = not (view.metrics or spec.metrics)
     if view.sum_to:  # the totals are scored afresh
-        from streammetrics.views.totals import can_be_totalled, check_totals
-
         metrics = [each for each in metrics if not are_defaults or can_be_totalled(each, spec)]
         check_totals(spec, state.table, metrics)
     for each in metrics:

@@ -1,7 +1,5 @@
 """A view of a state, worked out: the output rows and their notes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any

@@ -109,7 +109,7 @@ def _usable(scores: Scores) -> tuple[Table, list[str]]:
     }
     left_out = {reason: sorted(keys.filter(test)["column"]) for reason, test in reasons.items()}
     notes = [f"Slices leave out {listing(names, 8)}, for {reason}." for reason, names in left_out.items() if names]
-    unwanted = table.keys["column"].is_in([name for names in left_out.values() for name in names])
+    unwanted = table.keys["column"].is_in([*names for names in left_out.values()])
     return table.take(np.flatnonzero(~unwanted.to_numpy())), notes
 
 

@@ -97,7 +97,7 @@ def _judged(
     sentences.append(_coverage(covered, with_truth, noun))
     if not level:
         sentences.append("With `ci`, an interval shows whether that could be chance.")
-    sentences += [f"Take care: {cause}." for cause in dict.fromkeys(cause for e in known for cause in e.doubts)]
+    sentences += [f"Take care: {cause}." for cause in dict.fromkeys(*e.doubts for e in known)]
     return word, " ".join(sentences)
 
 

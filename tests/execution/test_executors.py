@@ -181,7 +181,7 @@ def test_a_tasks_entry_point_imports_nothing_heavy():
 @pytest.mark.parametrize("imported_first", [False, True])
 def test_a_worker_uses_only_its_share_of_the_cores(folder, monkeypatch, imported_first):
     monkeypatch.delenv("POLARS_MAX_THREADS", raising=False)
-    monkeypatch.setattr(os, "cpu_count", lambda: 1)
+    monkeypatch.setattr(os, "process_cpu_count", lambda: 1)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         whole = pool.submit(pl.thread_pool_size).result() if imported_first else 1
         sm.evaluate(folder, executor=pool)

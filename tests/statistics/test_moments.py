@@ -27,7 +27,7 @@ KEYS = {"one group": POSITIONS * 0, "runs": POSITIONS // 100 % 3, "scattered": P
 
 def unexplained_share(rows):
     y, p, w = ([Fraction(value) for value in rows[name]] for name in ("y_true", "y_pred", "w"))
-    mean = sum(map(Fraction.__mul__, w, y)) / sum(w)
+    mean = sum(map(Fraction.__mul__, w, y, strict=False)) / sum(w)
     errors = sum(weight * (truth - own) ** 2 for truth, own, weight in zip(y, p, w, strict=True))
     return errors / sum(weight * (truth - mean) ** 2 for truth, weight in zip(y, w, strict=True))
 

@@ -1,7 +1,5 @@
 """Each segment's and each period's totals, worst first."""
 
-from __future__ import annotations
-
 import functools
 from dataclasses import replace
 

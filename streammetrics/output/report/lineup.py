@@ -1,7 +1,5 @@
 """Which models and metrics lead the page, and in what order."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A table of the report. Its rows are written here, and not in the template, since their bytes are rationed."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field

@@ -25,7 +25,7 @@ class Timeline:
     ends: Values
 
     @classmethod
-    def of(cls, scores: Scores) -> "Timeline":
+    def of(cls, scores: Scores) -> Timeline:
         grouping = scores.plan.grouping
         assert grouping.time and grouping.every  # noqa: PT018
         starts = scores.frame[grouping.time]

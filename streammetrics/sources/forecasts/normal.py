@@ -2,6 +2,7 @@
 
 import functools
 import math
+lazy from statistics import NormalDist
 
 import numpy as np
 
@@ -26,8 +27,6 @@ class Normal(Point):
         super().__init__(y, mean)
 
     def quantile(self, level: float) -> Floats:
-        from statistics import NormalDist
-
         return self.p + NormalDist().inv_cdf(level) * self._sd
 
     def crps(self) -> Floats:

@@ -1,7 +1,5 @@
 """Batches with their keys identified, and two ways to take them in order."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -80,9 +78,7 @@ class Keyed:
         return Keyed(batch, Identities(values.take(rows, axis=1), kinds[rows] if len(kinds) else kinds), self.standing)
 
 
-def read_ahead(
-    pieces: Iterable[Piece], prepare: Callable[[Batch], Keyed], threads: int, room: int
-) -> Generator[Keyed, None, None]:
+def read_ahead(pieces: Iterable[Piece], prepare: Callable[[Batch], Keyed], threads: int, room: int) -> Generator[Keyed]:
     """Batches in their order, decoded and prepared on several threads. Past `room` bytes, a piece waits its turn."""
 
     def begin(piece: Piece) -> tuple[deque[Keyed], Iterator[Keyed]]:

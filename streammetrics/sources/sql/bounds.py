@@ -91,14 +91,14 @@ class Judge:
                 _may_hold(symbol if wanted else _OPPOSITE[symbol], low, high, *span)
                 for symbol, span in zip(symbols, spans, strict=True)
             ]
-        except (TypeError, ValueError, ArithmeticError):
+        except TypeError, ValueError, ArithmeticError:
             return True
         return all(outcomes) if wanted == (name == "BETWEEN") else any(outcomes)
 
     def _spans(self, bounds: Bounds, constants: Sequence[Any]) -> list[tuple[Any, Any]]:
         """The column and then each constant, as ranges in one type that allow for any rounding."""
         pairs = [(bounds.low, bounds.high), *((constant, constant) for constant in constants)]
-        ends = [end for pair in pairs for end in pair]
+        ends = [*pair for pair in pairs]
         if all(type(end) in (int, Decimal) for end in ends) or all(type(end) is str for end in ends):
             return pairs
         if all(type(end) in (int, Decimal, float) for end in ends):

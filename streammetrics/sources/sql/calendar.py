@@ -176,7 +176,7 @@ def at_time_zone(name: Value, time: Value) -> Value:
     zone = name.fixed("A time zone")
     try:
         ZoneInfo(zone)
-    except (KeyError, ValueError, OSError):
+    except KeyError, ValueError, OSError:
         raise RefusalError(f"{zone!r} is not a time zone. Give a name such as 'Europe/Paris'.") from None
     if time.zone:
         return Value(time.expr.dt.convert_time_zone(zone).dt.replace_time_zone(None), TIMESTAMP)

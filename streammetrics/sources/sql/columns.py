@@ -4,8 +4,6 @@ Text from a file has no type, and one judged from a batch would depend on where 
 says what it needs, and where that leaves a choice, as in `a - b`, each cell's own spelling decides.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from enum import IntEnum

@@ -57,7 +57,7 @@ class Program:
         inherited = [value.faults for value in given]
         if reaches and any(inherited):
             inherited = [_within(faults, rows) for faults, rows in zip(inherited, reaches(*arguments), strict=True)]
-        faults = (*(fault for faults in inherited for fault in faults), *result.faults)
+        faults = (*(*faults for faults in inherited), *result.faults)
         if result.is_time and _lost_its_type(arguments, needs):
             result = NULL
         elif result.zone and self._columns.tz:

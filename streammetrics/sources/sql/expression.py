@@ -16,6 +16,7 @@ from streammetrics.sources.sql.columns import Columns, Spelling, SpellingNeededE
 from streammetrics.sources.sql.compiler import FUNCTIONS, Program
 from streammetrics.sources.sql.tree import Call, Column, Node, RefusalError, columns_in, walk
 from streammetrics.sources.sql.values import DOUBLE, HUGE, NOTHING, TEXT, TIMESTAMP, VARIES, WHOLE, Need
+lazy from streammetrics.sources.sql.syntax import parse  # sqlglot takes 0.1 s to import
 
 Schema = tuple[Stored, ...]
 
@@ -37,8 +38,6 @@ class Expression:
         tz: str | None,
         keys: Collection[str] = (),
     ) -> None:
-        from streammetrics.sources.sql.syntax import parse  # sqlglot takes 0.1 s to import
-
         self._arguments = (option, sql, dict(time_formats), tz, tuple(keys))
         self._option, self._label = option, f"`{option}` {sql!r}"
         self._columns = Columns(time_formats, tz, keys)
@@ -174,7 +173,7 @@ class Expression:
             if not cells and isinstance(program := self._program(tree, need, ()), Program) and not program.faults:
                 return program.result.constant
             return self._run(tree, need, batch, self._schema(batch, frame.columns)).values.item()
-        except (StreamMetricsError, RefusalError):
+        except StreamMetricsError, RefusalError:
             return VARIES
 
 

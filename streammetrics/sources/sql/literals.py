@@ -88,7 +88,7 @@ def duration_in(text: str) -> Value | None:
                 days += count * MICROSECONDS[unit] // DAY
             else:
                 microseconds += count * MICROSECONDS[unit]
-    except (ValueError, KeyError, ArithmeticError):
+    except ValueError, KeyError, ArithmeticError:
         return None
     microseconds += days * DAY
     if max(abs(microseconds), abs(months) * 31 * DAY) >= 2**63:

@@ -226,7 +226,7 @@ def _case_reaches(*arguments: Value) -> list[pl.Expr]:
     conditions = _case_conditions(arguments)
     *tested, otherwise = _reached_in_turn(conditions)
     pairs = ((rows, rows & condition) for rows, condition in zip(tested, conditions, strict=True))
-    return [*(rows for pair in pairs for rows in pair), otherwise]
+    return [*(*pair for pair in pairs), otherwise]
 
 
 @function("CASE", reaches=_case_reaches)

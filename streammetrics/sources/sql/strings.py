@@ -16,7 +16,7 @@ _LONGEST = 2**31 - 1
 def _joined(values: tuple[Value, ...], separator: str, skip_nulls: bool) -> Value:
     texts = [as_text(value) for value in values]
     joined = pl.concat_str([text.expr for text in texts], separator=separator, ignore_nulls=skip_nulls)
-    return Value(joined, TEXT, faults=tuple(fault for text in texts for fault in text.faults))
+    return Value(joined, TEXT, faults=tuple(*text.faults for text in texts))
 
 
 function("||")(lambda left, right: _joined((left, right), "", skip_nulls=False))

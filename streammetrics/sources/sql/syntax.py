@@ -209,5 +209,5 @@ def _number(text: str) -> int | float | Decimal:
         if "e" in text.lower() or len(text.replace(".", "")) > _MOST_DIGITS:
             return float(text)
         return Decimal(text) if "." in text else int(text)
-    except (ValueError, ArithmeticError):
+    except ValueError, ArithmeticError:
         raise RefusalError(f"It is not valid SQL: {text} is not a number.") from None

@@ -1,7 +1,5 @@
 """An expression, reduced to columns, literals and calls."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal

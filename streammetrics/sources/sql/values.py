@@ -1,13 +1,11 @@
 """What a part of an expression compiles to, and the table of functions that combine such parts."""
 
-from __future__ import annotations
-
 import datetime as dt
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from enum import Enum, auto
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -18,7 +16,7 @@ SMALL, WHOLE, HUGE, SINGLE, DOUBLE = pl.Int32(), pl.Int64(), pl.Int128(), pl.Flo
 DATE, TIMESTAMP, INSTANT = pl.Date(), pl.Datetime("us"), pl.Datetime("us", "UTC")
 DURATION, TIME_OF_DAY = pl.Duration("us"), pl.Time()
 DECIMAL_DIGITS = 38
-VARIES: Any = object()  # in place of a constant
+VARIES = sentinel("VARIES")  # in place of a constant
 
 
 class Need(Enum):
@@ -164,10 +162,9 @@ class Function(NamedTuple):
 
 
 FUNCTIONS: dict[str, Function] = {}
-Builder = TypeVar("Builder", bound=Callable[..., Value])
 
 
-def function(
+def function[Builder: Callable[..., Value]](
     names: str, *needs: Need, reaches: Callable[..., Sequence[pl.Expr]] | None = None
 ) -> Callable[[Builder], Builder]:
     """Enters a function in the table, under names that commas separate."""

@@ -1,7 +1,5 @@
 """What a table's log says, in the same terms for every format."""
 
-from __future__ import annotations
-
 import hashlib
 import zlib
 from collections.abc import Mapping

@@ -30,7 +30,7 @@ class Block(NamedTuple):
     final: bool
 
     @classmethod
-    def of(cls, text: bytes, final: bool) -> "Block":
+    def of(cls, text: bytes, final: bool) -> Block:
         data = np.empty(len(text) + PADDING, np.uint8)
         data[: len(text)] = np.frombuffer(text, np.uint8)
         return cls(data, 0, len(text), final)

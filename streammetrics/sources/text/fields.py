@@ -17,7 +17,7 @@ Record = dict[str, Any]
 def parse_record(line: bytes) -> Record | None:
     try:
         record = json.loads(line.decode(errors="surrogateescape"))
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
     return record if isinstance(record, dict) else None
 
@@ -47,6 +47,6 @@ def cell_at(value: Any, path: Path) -> str | None:
 def text_column(name: str, cells: list[str | None], place: Callable[[int], Place]) -> pl.Series:
     try:
         return pl.Series(name, cells, pl.String)
-    except (UnicodeError, TypeError):
+    except UnicodeError, TypeError:
         row = next(i for i, cell in enumerate(cells) if cell and cell.encode(errors="ignore").decode() != cell)
         raise not_utf8(place(row)) from None

@@ -132,7 +132,7 @@ def _likeliest_header(lines: list[str], separators: str, request: Request) -> He
     marks = separators.rstrip(" ")
     if not any(mark in lines[-1] for mark in marks) and " " in separators and " " in lines[-1]:
         marks = " "
-    headers = [header for start in range(len(lines)) for header in _headers_at(lines, start, marks or " ", request)]
+    headers = [*_headers_at(lines, start, marks or " ", request) for start in range(len(lines))]
     usual = Counter((header.separator, len(header.names)) for header in headers if len(header.names) > 1)
     return max(headers, key=lambda h: (usual[h.separator, len(h.names)] > 1, len(request.find(h.names)), len(h.names)))
 

@@ -54,7 +54,7 @@ def read_records(text: Text, request: Request) -> list[Record]:
         raise InputError(
             f"{where} is not a whole JSON object, nor is the file one JSON document: {error}. {_SHAPES}", where
         ) from None
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         raise InputError(f"{place} is nested too deeply, or has too long a number.", Place(place)) from None
     return _records(document, request, place)
 

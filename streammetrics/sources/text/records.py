@@ -50,7 +50,7 @@ class Keys(NamedTuple):
     spellings: NDArray[np.uint8]
 
     @classmethod
-    def of(cls, columns: dict[Path, int], others: Iterable[Path]) -> "Keys":
+    def of(cls, columns: dict[Path, int], others: Iterable[Path]) -> Keys:
         """`others` are not wanted. Those with escapes are listed, since an unknown one might spell a wanted key."""
         nodes: dict[Path, int] = {(): _ROOT}
         for path in columns:

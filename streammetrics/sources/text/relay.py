@@ -5,8 +5,6 @@ quotes. So a thread supposes that the last line end in the overlap ended a row, 
 It then checks that against the block before, learns its row number, and cuts again if it was wrong.
 """
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -36,7 +36,7 @@ def opened(require, program, tmp_path):
     executable, flags = program("chromium"), ["--no-first-run", *(f"--disable-{name}" for name in QUIET.split())]
 
     def open_report(result, **settings):
-        path.write_text(result.to_html(), encoding="utf-8")
+        path.write_text(result.to_html())
         page = browser.new_context(offline=True, **settings).new_page()
         for event in ("console", "pageerror", "dialog"):
             page.on(event, lambda problem: problems.append(problem))

@@ -229,7 +229,7 @@ def test_any_metric_may_lead_and_keys_and_times_may_be_null(metrics, frame):
 def test_the_command_turns_explain_on_and_shows_checks(frame, cli, here):
     frame.write_parquet("a.parquet")
     cli("evaluate", "a.parquet", "--weight", "w", "--check", "mae<1", "--output", "report.html", status=1)
-    page = (here / "report.html").read_text(encoding="utf-8")
+    page = (here / "report.html").read_text()
     assert charts(page) == HISTOGRAM_CHARTS
     for text in ("Check failed mae<1", "Weight w", "a.parquet", "No finding is an alarm"):
         assert text in text_of(page)

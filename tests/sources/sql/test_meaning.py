@@ -202,7 +202,7 @@ def test_sqlglot_is_imported_only_for_sql():
 
 
 def test_the_manual_lists_every_function():
-    manual = (Path(__file__).parents[3] / "docs" / "sql.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[3] / "docs" / "sql.md").read_text()
     listed = {FUNCTIONS[name].build for name in FUNCTIONS if f"`{name.upper()}`" in manual}
     unlisted = {name for name in FUNCTIONS if name.islower() and FUNCTIONS[name].build not in listed}
     assert {name for name in unlisted if not name.startswith("to_")} == {
