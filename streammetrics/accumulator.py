@@ -9,19 +9,19 @@ from streammetrics.execution.arrays import Arrays, fitted, fitted_to_files
 from streammetrics.execution.engines import scan_anywhere
 from streammetrics.execution.inputs import RAISE_FOR_PREDICTIONS
 from streammetrics.execution.scan import file_parts
-from streammetrics.execution.small_batches import rows_of_arrays, rows_of_table
 from streammetrics.options import Reading, Spec, View
-from streammetrics.options.keywords import ReadingOptions, SpecOptions, ViewOptions
 from streammetrics.resources.forks import refuse_lost_pools
-from streammetrics.result import Result
 from streammetrics.sources.source import Source
-from streammetrics.state import format as state_format
 from streammetrics.state.ledger import Ledger
 from streammetrics.state.parts import NAMED, Part
 from streammetrics.state.state import Provenance, State
 from streammetrics.storage import whole_files
 from streammetrics.views.plan import check_key_names
 from streammetrics.views.scores import Scores
+lazy from streammetrics.execution.small_batches import rows_of_arrays, rows_of_table
+lazy from streammetrics.options.keywords import ReadingOptions, SpecOptions, ViewOptions
+lazy from streammetrics.result import Result
+lazy from streammetrics.state import format as state_format
 
 
 class Accumulator:

@@ -8,15 +8,15 @@ from streammetrics.errors import InputError
 from streammetrics.execution.arrays import options_for_arrays
 from streammetrics.options import Reading, Spec, View
 from streammetrics.options.declaring import deal
-from streammetrics.options.keywords import EvaluateOptions
-from streammetrics.result import Result
-from streammetrics.state.opening import open_state
 from streammetrics.state.state import State
 from streammetrics.statistics import terms
 from streammetrics.storage.whole_files import Location
 from streammetrics.views.plan import Plan, check_slices_are_shown, pool_after_scan, showing_given_keys, with_keys_for
 from streammetrics.views.reference import with_reference_opened
 from streammetrics.views.scores import Scores
+lazy from streammetrics.options.keywords import EvaluateOptions
+lazy from streammetrics.result import Result
+lazy from streammetrics.state.opening import open_state
 
 # Files go under one name where no state outlives the scan, which spares them their fingerprints.
 UNSAVED = "unsaved"

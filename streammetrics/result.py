@@ -13,13 +13,13 @@ from streammetrics.output import tables
 from streammetrics.output.data import as_flat_numbers
 from streammetrics.output.document import Document
 from streammetrics.text import wrap
-from streammetrics.views.checks import Check
-from streammetrics.views.gates import Outcomes, run_checks
 from streammetrics.views.plan import Column
 from streammetrics.views.scores import Scores
 lazy from streammetrics.explain import Finding
 lazy from streammetrics.output.report import as_html
 lazy from streammetrics.output.report.plot import plot
+lazy from streammetrics.views.checks import Check
+lazy from streammetrics.views.gates import Outcomes, run_checks
 
 
 class Result:

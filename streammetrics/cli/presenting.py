@@ -18,7 +18,6 @@ from streammetrics.options import View
 from streammetrics.output import data, tables
 from streammetrics.output.document import Document
 from streammetrics.state.state import State
-from streammetrics.state.store import is_store
 from streammetrics.storage import remote, whole_files
 from streammetrics.views.checks import Check
 from streammetrics.views.gates import run_checks
@@ -27,6 +26,7 @@ from streammetrics.views.reference import with_reference_opened
 from streammetrics.views.scores import Scores
 lazy from streammetrics.output.prometheus import as_prometheus
 lazy from streammetrics.output.report import as_html
+lazy from streammetrics.state.store import is_store
 
 _EXTENSIONS = {
     ".txt": "table",

@@ -11,10 +11,10 @@ from streammetrics.errors import InputError, OptionError
 from streammetrics.kernels.compiling import Floats
 from streammetrics.options import Reading, Spec
 from streammetrics.sources.arrays import as_array, outputs
-from streammetrics.sources.npy import unnamed_outputs
 from streammetrics.sources.source import Source, as_paths
 from streammetrics.statistics.collectors import ModelRows
 from streammetrics.statistics.contract import NO_FLOATS
+lazy from streammetrics.sources.npy import unnamed_outputs
 
 _UNNAMED = Spec()
 

@@ -8,9 +8,7 @@ import pyarrow as pa
 
 from streammetrics.errors import InputError
 from streammetrics.execution.inputs import Inputs
-from streammetrics.execution.shared_groups import Partition, SharedGroups
 from streammetrics.kernels.compiling import Ints2
-from streammetrics.keys.words import KeyCoder
 from streammetrics.metrics.plan import layout_for
 from streammetrics.options import Spec
 from streammetrics.sources.batch import Batch
@@ -22,6 +20,8 @@ from streammetrics.statistics.slices import SliceNumbers
 from streammetrics.statistics.table import ALL_ROWS, GROUPS, SLICES, Table, Tables
 from streammetrics.statistics.tally import OverallTally, Tally
 lazy from streammetrics.execution.features import cells_of
+lazy from streammetrics.execution.shared_groups import Partition, SharedGroups
+lazy from streammetrics.keys.words import KeyCoder
 
 # Threads keep their groups to themselves, which is quicker, while all their copies together are within this size.
 _MOST_PRIVATE_BYTES = 128 << 20

@@ -1,10 +1,10 @@
 """Tables for people: in a terminal, in Markdown and in a notebook."""
 
-import html
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
+lazy import html
 
 import polars as pl
 

@@ -14,16 +14,16 @@ import polars as pl
 
 from streammetrics.errors import InputError, OptionError, counted
 from streammetrics.kernels.compiling import Ints
-from streammetrics.keys.finding import Finder
 from streammetrics.options import Reading
 from streammetrics.resources.memory import memory_budget
 from streammetrics.sources.batch import Batch, Piece
-from streammetrics.sources.join.keyed import Cursor, Keyed, Standing
-from streammetrics.sources.join.lookup import Borrowed, finder_of
-from streammetrics.sources.join.sides import LabelError, Reader, Sides, can_be_read_twice, shown_key
-from streammetrics.sources.join.spill import PARTITIONS, Spill
-from streammetrics.sources.join.streaming import Merge, Pairing, in_step
 from streammetrics.sources.rows import Preparation
+lazy from streammetrics.keys.finding import Finder
+lazy from streammetrics.sources.join.keyed import Cursor, Keyed, Standing
+lazy from streammetrics.sources.join.lookup import Borrowed, finder_of
+lazy from streammetrics.sources.join.sides import LabelError, Reader, Sides, can_be_read_twice, shown_key
+lazy from streammetrics.sources.join.spill import PARTITIONS, Spill
+lazy from streammetrics.sources.join.streaming import Merge, Pairing, in_step
 
 __all__ = ["Join", "LabelError", "Matches"]
 

@@ -13,10 +13,10 @@ from streammetrics.sources.files import STDIN, File
 from streammetrics.sources.formats import extension_of, format_named
 from streammetrics.sources.patterns import Pattern, has_wildcard, is_hidden, is_marker
 from streammetrics.sources.tables import Logs, is_iceberg_metadata, may_be_table
-from streammetrics.sources.tables.snapshot import Log
 from streammetrics.storage import remote
 from streammetrics.storage.tree import Entry, Tree, names_below
 lazy from streammetrics.sources.tables import iceberg
+lazy from streammetrics.sources.tables.snapshot import Log
 
 _EVERYTHING = Pattern.of([])
 FormerNames = Callable[[str], Sequence[str]]

@@ -16,8 +16,8 @@ from streammetrics.keys.buckets import bucket_starts, zone_of
 from streammetrics.keys.values import as_text, is_text
 from streammetrics.options.spans import DAY, Span
 from streammetrics.sources.batch import Batch
-from streammetrics.sources.dates import Order, is_either_way, order_question, shown_order, written_times
 from streammetrics.sources.numbers import MISSING, Mark, number_column, read_numbers
+lazy from streammetrics.sources.dates import Order, is_either_way, order_question, shown_order, written_times
 
 _PER_SECOND = {"ms": 10**3, "us": 10**6, "ns": 10**9}
 _EPOCHS = {"epoch_s": 10**6, "epoch_ms": 10**3}

@@ -17,11 +17,11 @@ from streammetrics.options.spans import Span
 from streammetrics.state.state import State
 from streammetrics.statistics.histograms import ranges
 from streammetrics.statistics.table import GROUPS, Table, group
-from streammetrics.views.averages import Averages
 from streammetrics.views.grouping import OUTPUTS
 from streammetrics.views.periods import Period
 from streammetrics.views.plan import Plan
 from streammetrics.views.selection import Rollups, select
+lazy from streammetrics.views.averages import Averages
 lazy from streammetrics.views.totals import scored_totals
 
 _RESULT = "__result__"

@@ -14,7 +14,6 @@ from streammetrics.metrics.intervals import Estimate, Interval, Uncertainty
 from streammetrics.metrics.names import without_diff
 from streammetrics.options import View
 from streammetrics.options.models import Model
-from streammetrics.state.opening import open_state
 from streammetrics.state.state import State
 from streammetrics.statistics.table import group
 from streammetrics.storage import remote
@@ -22,6 +21,7 @@ from streammetrics.views.estimates import Estimator
 from streammetrics.views.grouping import OUTPUTS
 from streammetrics.views.levels import with_whole_forecasts
 from streammetrics.views.periods import Period, rows_with_truth
+lazy from streammetrics.state.opening import open_state
 
 _NO_MATCH = -1
 

@@ -7,10 +7,10 @@ import numpy as np
 from streammetrics.errors import InputError
 from streammetrics.options.models import Forecast
 from streammetrics.sources.batch import Batch
-from streammetrics.sources.forecasts.normal import Normal
 from streammetrics.sources.forecasts.point import Numbers, Point
-from streammetrics.sources.forecasts.quantiles import Quantiles
-from streammetrics.sources.forecasts.samples import Samples
+lazy from streammetrics.sources.forecasts.normal import Normal
+lazy from streammetrics.sources.forecasts.quantiles import Quantiles
+lazy from streammetrics.sources.forecasts.samples import Samples
 
 
 class ForecastReader:

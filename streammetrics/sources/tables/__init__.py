@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from streammetrics.errors import InputError, Place, needing
 from streammetrics.resources.threads import REQUESTS, ordered_map
-from streammetrics.sources.tables import spark_sink
-from streammetrics.sources.tables.snapshot import Log
 from streammetrics.storage.tree import Entry, Tree, folders_above
+lazy from streammetrics.sources.tables import spark_sink
+lazy from streammetrics.sources.tables.snapshot import Log
 
 # The folder that marks each format. Delta comes first, since it can also keep the others' metadata, as a copy.
 _DELTA, _SPARK_SINK, _ICEBERG = "_delta_log", "_spark_metadata", "metadata"
