@@ -117,7 +117,7 @@ class Calculation:
     def _needs(self) -> list[Need]:
         totals = (*self.totals, *(*case.totals for case in self.undefined))
         needs = [total if isinstance(total, Term) else total.statistic for total in totals]
-        return [*needs, self.ratio.rows] if self.ratio else needs
+        return list(dict.fromkeys([*needs, self.ratio.rows] if self.ratio else needs))
 
 
 def of_ratio(ratio: Ratio, *undefined: Undefined) -> Calculation:

@@ -38,7 +38,7 @@ class Definition:
         return f"{self.stem}@{self.parameter.example}" if self.parameter else self.stem
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Metric:
     name: str
     definition: Definition

@@ -29,13 +29,17 @@ class Totals:
         return self.table.height * len(self.models)
 
     def __getitem__(self, total: Total) -> Values:
-        if total not in self._known:
+        if (values := self._known.get(total)) is None:
             if isinstance(total, Extract):
                 values = total.read(self.table.statistics[total.statistic], self._weighted)
             else:
                 values = self.table.values(total.name)
-            self._known[total] = self._chosen(values)
-        return self._known[total]
+            values = self._known[total] = self._chosen(values)
+        return values
+
+    @functools.cached_property
+    def lack_rows(self) -> Flags:
+        return np.equal(self[terms.weighted_rows], 0)
 
     @property
     def n(self) -> Values:
@@ -78,12 +82,12 @@ def finish(calculation: Calculation, totals: Totals) -> tuple[Values, list[Gap]]
     defined = np.ones(len(totals), dtype=np.bool_)
 
     def rule_out(case: Undefined, applies: Any) -> None:
-        if np.count_nonzero(results := defined & applies):
+        if np.count_nonzero(applies) and np.count_nonzero(results := defined & applies):
             left_out = totals[terms.missing_true] + totals[terms.missing_pred] if case is NO_ROWS else 0
             gaps.append(Gap(case, results, totals[case.rows] if case.rows else totals.n + left_out))
             defined[results] = False
 
-    rule_out(NO_ROWS, totals[terms.weighted_rows] == 0)
+    rule_out(NO_ROWS, totals.lack_rows)
     rule_out(UNKNOWN, totals.unknown(calculation.needs()))
     if not totals.holds(calculation.needs()):
         return np.full(len(totals), np.nan), gaps
@@ -93,5 +97,6 @@ def finish(calculation: Calculation, totals: Totals) -> tuple[Values, list[Gap]]
         for case in calculation.undefined:
             rule_out(case, case.test(*(totals[total] for total in case.totals)))
     rule_out(_OVERFLOW, ~functools.reduce(np.logical_and, map(np.isfinite, [values, *sums])))
-    values[~defined] = np.nan
+    if gaps:
+        values[~defined] = np.nan
     return values, gaps

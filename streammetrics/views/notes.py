@@ -130,7 +130,7 @@ class Notes:
                     )
         if spec.baseline and (rows := by_model(lacking_baseline(totals)).max()):
             notes.append(f"Comparisons with the baseline leave out {counted(rows, noun)} in which it has no value.")
-        if self._plan.has_one_truth and not share_their_rows(included, models):
+        if len(models) > 1 and self._plan.has_one_truth and not share_their_rows(included, models):
             counts = by_model(totals.n)
             sizes = listing([f"{model.name} {rows:,.0f}" for model, rows in zip(models, counts, strict=True)], 8)
             how = f"differ in n ({sizes})" if np.ptp(counts) else "lack predictions for different rows"

@@ -64,7 +64,7 @@ class Plan:
     cluster: str | None
     average_weight: str | None
     skip_undefined: bool
-    columns: dict[str, Column]
+    columns: Mapping[str, Column]
 
     @classmethod
     def of(cls, state: State, view: View) -> Plan:
@@ -79,7 +79,7 @@ class Plan:
             raise OptionError(
                 f"`average_weight` needs a state accumulated with {weight!r} as that, and rows that are not totals."
             )
-        columns = _columns(grouping, metrics, level is not None, view.reference is not None)
+        columns = _columns(grouping, tuple(metrics), level is not None, view.reference is not None)
         if view.sort and view.sort not in columns and view.sort.removeprefix("-") not in columns:
             raise OptionError(
                 f"`sort` {view.sort!r} is not an output column.{suggestion(view.sort, columns)} "
@@ -106,7 +106,8 @@ class Plan:
     def with_bounds(self, column: Column) -> list[Column]:
         """A column, then its low and high bounds if it has them."""
         assert column.metric
-        return [column, *filter(None, (self.column(column.metric, column.role, bound) for bound in Bound))]
+        bounds = (self.column(column.metric, column.role, bound) for bound in Bound) if self.level else ()
+        return [column, *filter(None, bounds)]
 
     @functools.cached_property
     def _by_meaning(self) -> dict[tuple[str, ColumnRole, Bound | None], Column]:
@@ -152,20 +153,24 @@ def showing_given_keys(view: View, accumulated: Mapping[str, Any]) -> View:
 @functools.lru_cache(maxsize=64)
 def check_key_names(spec: Spec) -> None:
     layout_for(spec)
-    metrics = [metric(name, spec) for name in metrics_shown(spec)]
-    _columns(Grouping.of(spec, View()), metrics, spec.ci is not None, reference=False)
+    _columns(Grouping.of(spec, View()), metrics_named(spec, None), spec.ci is not None, reference=False)
+
+
+@functools.lru_cache(maxsize=64)
+def metrics_named(spec: Spec, names: tuple[str, ...] | None) -> tuple[Metric, ...]:
+    named = [metric(name, spec) for name in names or metrics_shown(spec)]
+    for each in named:
+        check_meaning(each, spec)
+    return tuple({each.name: each for each in named}.values())  # synonyms count once
 
 
 def _metrics(state: State, view: View) -> list[Metric]:
     spec = state.spec
-    named = [metric(name, spec) for name in view.metrics or metrics_shown(spec)]
-    metrics = list({each.name: each for each in named}.values())  # synonyms count once
+    metrics = list(metrics_named(spec, view.metrics))
     are_defaults = not (view.metrics or spec.metrics)
     if view.sum_to:  # the totals are scored afresh
         metrics = [each for each in metrics if not are_defaults or can_be_totalled(each, spec)]
         check_totals(spec, state.table, metrics)
-    for each in metrics:
-        check_meaning(each, spec)
     if view.sum_to or (spec.quantile_column and not spec.quantiles):  # the levels are yet to be seen
         return metrics
     if are_defaults:  # a state from another release may have had others
@@ -209,7 +214,8 @@ def _models(spec: Spec, view: View) -> list[Model]:
     return [model for model in spec.models if not view.y_pred or model.name in view.y_pred]
 
 
-def _columns(grouping: Grouping, metrics: list[Metric], intervals: bool, reference: bool) -> dict[str, Column]:
+@functools.lru_cache(maxsize=64)
+def _columns(grouping: Grouping, metrics: tuple[Metric, ...], intervals: bool, reference: bool) -> Mapping[str, Column]:
     columns = [Column(name, ColumnRole.MODEL) for name in ("y_true", "y_pred")]
     columns += [Column(name, ColumnRole.COUNT) for name in (*COUNTS, *([GROUP_COUNT] if grouping.averaged else []))]
     taken = {each.name for each in metrics}
@@ -223,7 +229,7 @@ def _columns(grouping: Grouping, metrics: list[Metric], intervals: bool, referen
     for key in grouping.names:
         if key in by_name:
             raise OptionError(f"The key {key!r} has the name of an output column. Give it another with `derive`.")
-    return {key: Column(key, ColumnRole.KEY) for key in grouping.names} | by_name
+    return frozendict({key: Column(key, ColumnRole.KEY) for key in grouping.names} | by_name)
 
 
 def _columns_of(own: Metric, intervals: bool, reference: bool) -> Iterator[Column]:

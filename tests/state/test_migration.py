@@ -14,6 +14,7 @@ from streammetrics.metrics import catalogue, plan
 from streammetrics.state import format as state_format
 from streammetrics.state import state
 from streammetrics.statistics.table import ALL_ROWS
+from streammetrics.views import plan as view_plan
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 NAMES = sorted(path.stem for path in (FIXTURES / "format-1").glob("*.json"))
@@ -56,7 +57,7 @@ def test_format_1_keeps_its_histograms_and_worst_rows(here, name):
 def new_default(monkeypatch):
     """A later release, whose defaults need a statistic that today's do not."""
     saved = sm.Accumulator().update(y_true=[1, 2], y_pred=[2, 4]).to_bytes()
-    caches = (plan.layout_for, state.no_rows)
+    caches = (plan.layout_for, state.no_rows, view_plan.metrics_named)
     monkeypatch.setattr(catalogue, "DEFAULTS", (*catalogue.DEFAULTS, "max_error"))
     for cache in caches:
         cache.cache_clear()
