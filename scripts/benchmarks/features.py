@@ -50,13 +50,16 @@ def quantile_scores(data, repeats, path):
 
 
 def _against_scoringrules(what, ours, score, repeats):
-    def peer(backend):
-        return lambda: pl.DataFrame({"crps p": score(backend=backend).mean()})
+    import scoringrules
+
+    def peer(numba):
+        with scoringrules.config_context(numba=numba):
+            return pl.DataFrame({"crps p": score().mean()})
 
     contenders = {
         "ours": lambda: ours().to_polars().with_columns(y_pred=pl.lit("p")),
-        "scoringrules": peer("numba"),
-        "scoringrules on NumPy": peer("numpy"),
+        "scoringrules": lambda: peer(numba=True),
+        "scoringrules on NumPy": lambda: peer(numba=False),
     }
     contenders["scoringrules"]()  # it compiles
     return compare(what, contenders, repeats, 1.5)

@@ -1,5 +1,6 @@
 """Forecasts as lists of samples, which may differ in length."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,7 +9,7 @@ import polars as pl
 from streammetrics.errors import InputError
 from streammetrics.kernels.compiling import Floats, Floats2, Ints, OutFloats, kernel, reordering
 from streammetrics.keys.values import is_text
-from streammetrics.sources.batch import Batch
+from streammetrics.sources.batch import BATCH_VALUES, Batch
 from streammetrics.sources.forecasts.point import Point
 from streammetrics.sources.numbers import INFINITE
 
@@ -23,9 +24,9 @@ class Samples(Point):
         self._quantiles = {level: np.full(len(y), np.nan) for level in levels}
         for rows, samples in _strips(batch, column):
             ordered = np.sort(samples, axis=1)  # NaN comes last
-            if not np.isfinite(ordered[:, [0, -1]]).all() and (infinite := np.isinf(ordered).any(axis=1)).any():
+            all_finite = _summarize(ordered, y, rows, means, self._crps)
+            if not all_finite and (infinite := np.isinf(ordered).any(axis=1)).any():
                 raise batch.fault(int(rows[infinite.argmax()]), column, f"holds a sample that {INFINITE}")
-            _summarize(ordered, y, rows, means, self._crps)
             for level, quantiles in self._quantiles.items():
                 rank = level * (ordered.shape[1] - 1)
                 low, high = ordered[:, int(rank)], ordered[:, min(int(rank) + 1, ordered.shape[1] - 1)]
@@ -45,12 +46,18 @@ def _strips(batch: Batch, column: str) -> Iterator[tuple[Ints, Floats2]]:
     lengths = (lists.arr.len() if isinstance(lists.dtype, pl.Array) else lists.list.len()).fill_null(-1).to_numpy()
     if (empty := lengths == 0).any():
         raise batch.fault(int(empty.argmax()), column, "has no samples. Make it null if the forecast is missing.")
-    for length in np.unique(lengths[lengths > 0]).tolist():
-        rows, step = np.flatnonzero(lengths == length), max(_STRIP // length, 1)
+    for length in np.flatnonzero(np.bincount(lengths[lengths > 0])).tolist():
+        rows = np.flatnonzero(lengths == length)
         alike = lists if len(rows) == len(lists) else lists.gather(rows)
-        for start in range(0, len(rows), step):
-            values = alike.slice(start, step).explode().cast(pl.Float64)
-            yield rows[start : start + step], values.to_numpy().reshape(-1, length)
+        for part in _ranges(len(rows), BATCH_VALUES // length):  # a call of Polars costs as much as a strip's sort
+            samples = alike[part].explode().cast(pl.Float64).to_numpy().reshape(-1, length)
+            for strip in _ranges(len(samples), _STRIP // length):
+                yield rows[part][strip], samples[strip]
+
+
+def _ranges(rows: int, most: int) -> list[slice]:
+    step = max(most, 1)
+    return [slice(start, start + step) for start in range(0, rows, step)]
 
 
 def _lists(batch: Batch, column: str) -> pl.Series:
@@ -72,10 +79,14 @@ def _lists(batch: Batch, column: str) -> pl.Series:
 
 
 @kernel
-def _summarize(ordered: Floats2, y: Floats, rows: Ints, means: OutFloats, crps: OutFloats) -> None:
+def _summarize(ordered: Floats2, y: Floats, rows: Ints, means: OutFloats, crps: OutFloats) -> bool:
+    """Returns whether all the means are finite."""
+    all_finite = True
     for i in range(len(rows)):
-        means[rows[i]] = ordered[i, 0] + _mean_above_first(ordered[i])
+        means[rows[i]] = mean = ordered[i, 0] + _mean_above_first(ordered[i])
         crps[rows[i]] = _crps(ordered[i], y[rows[i]])
+        all_finite &= math.isfinite(mean)
+    return all_finite
 
 
 @reordering
