@@ -82,6 +82,45 @@ def test_pooled_scaled_errors_without_a_cutoff_use_the_whole_history():
     )
 
 
+@pytest.mark.parametrize("form", ["frame", "parquet", "csv", "batches"])
+@pytest.mark.parametrize("distinct", [1, 5, 200])
+def test_each_row_is_scaled_at_its_own_cutoff_whether_or_not_cutoffs_can_be_foreseen(here, form, distinct):
+    random = np.random.default_rng(distinct)
+    history = pl.DataFrame(
+        {"id": random.integers(0, 20, 900), "t": random.integers(0, 100, 900), "y_true": random.normal(size=900)}
+    ).unique(["id", "t"], maintain_order=True)
+    cutoffs = random.choice(random.integers(-5, 110, distinct), 300)
+    rows = pl.DataFrame({"id": random.integers(0, 20, 300), "cutoff": cutoffs, "y_true": 0.0, "y_pred": 1.0})
+    rows = rows.unique().sort("id", "cutoff")
+    rows.write_parquet("rows.parquet", row_group_size=50)
+    rows.write_csv("rows.csv")
+    source = {"frame": rows, "parquet": "rows.parquet", "csv": "rows.csv", "batches": rows.iter_slices(50)}[form]
+
+    def expected(series, cutoff):
+        steps = np.diff(history.filter(pl.col("t") <= cutoff, id=series).sort("t")["y_true"])
+        return pytest.approx(1 / abs(steps).mean(), 1e-12) if len(steps) else None
+
+    options = {"history": history, "series": "id", "history_time": "t", "cutoff": "cutoff", "metrics": "mase"}
+    result = sm.evaluate(source, by=["id", "cutoff"], **options)
+    assert values(result, "mase") == [expected(*key) for key in rows.select("id", "cutoff").rows()]
+
+
+def test_a_missing_cutoff_matters_only_in_a_row_that_is_scored():
+    rows = pl.DataFrame({"cutoff": [2, None], "y_true": 0, "y_pred": 6})
+    history = {"t": [1, 2, 3], "y_true": [1, 4, 40]}
+    options = {"history": history, "history_time": "t", "cutoff": "cutoff", "metrics": "mase"}
+    assert sm.evaluate(rows, where="cutoff IS NOT NULL", **options)["mase"] == 2
+    with pytest.raises(sm.InputError, match=r"row 2.*is no time"):
+        sm.evaluate(rows, **options)
+
+
+def test_a_cutoff_that_changes_during_a_scan_is_refused(monkeypatch):
+    monkeypatch.setattr("streammetrics.sources.history.cutoffs_in", lambda *_: np.array([3]))
+    rows, history = {"cutoff": [2], "y_true": [0], "y_pred": [6]}, {"t": [1, 2, 3], "y_true": [1, 4, 40]}
+    with pytest.raises(sm.InputError, match="has changed while it was being read"):
+        sm.evaluate(rows, history=history, history_time="t", cutoff="cutoff", metrics="mase")
+
+
 def test_history_comes_from_any_source_and_on_an_executor(backtest, cli):
     past, rows = backtest
     rows.write_parquet("cv.parquet")

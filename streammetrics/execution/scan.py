@@ -53,7 +53,7 @@ def scan(spec: Spec, reading: Reading, source: Source, make_join: Callable[..., 
     preparation = preparation_for(spec, reading)
     threads = thread_count(reading.threads)
     preparation.request = replace(preparation.request, omissions=result.omissions)
-    history = _history(spec, reading, result) if preparation.is_scaled else None
+    history = _history(spec, reading, source, result) if preparation.is_scaled else None
     scorer = Scorer(spec, preparation, Inputs(spec, reading, preparation, history), threads)
     with progress_bar(reading.progress) as advance:
         counting = threading.Lock()
@@ -86,10 +86,14 @@ def scan(spec: Spec, reading: Reading, source: Source, make_join: Callable[..., 
     return result
 
 
-def _history(spec: Spec, reading: Reading, result: Scan) -> History:
+def _history(spec: Spec, reading: Reading, predictions: Source, result: Scan) -> History:
     source = replace(Source.of(reading.history, reading), place="The history")
     result.remarks += source.notes
-    return History(spec, reading, lambda request: source.pieces(replace(request, omissions=result.omissions), reading))
+
+    def read(request: Request) -> Iterator[Piece]:
+        return source.pieces(replace(request, omissions=result.omissions), reading)
+
+    return History(spec, reading, read, predictions)
 
 
 def file_part(file: File, where: str | None) -> Part:

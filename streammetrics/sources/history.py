@@ -1,7 +1,7 @@
 """The scale of each series at any cutoff, from a history of any size and in any order.
 
-Rows wait on disk, in partitions by series. Each partition is then sorted, and its running scales go back to disk, where
-they are looked up. Memory holds one partition for each thread, and a few numbers for each series.
+Rows wait on disk, in partitions by series. Each partition is then sorted, and its running scales at the cutoffs go back
+to disk, where they are looked up. Memory holds one partition for each thread, and a few numbers for each series.
 """
 
 import contextlib
@@ -17,12 +17,25 @@ from streammetrics.keys.partitioning import partition
 from streammetrics.options import Reading, Spec
 from streammetrics.resources.threads import for_each, thread_count
 from streammetrics.sources.batch import Batch, Piece, describe
+from streammetrics.sources.cutoffs import cutoffs_in
 from streammetrics.sources.history_columns import HistoryColumns
 from streammetrics.sources.numbers import INFINITE, floats
 from streammetrics.sources.request import Request
-from streammetrics.sources.scales import OWNER, ROW_BITS, TIME, TRUTH, WIDTH, in_time_order, look_up, pack, run_through
+from streammetrics.sources.scales import (
+    END,
+    OWNER,
+    ROW_BITS,
+    TIME,
+    TRUTH,
+    WIDTH,
+    in_time_order,
+    look_up,
+    pack,
+    run_through,
+)
 from streammetrics.sources.scratch import Scratch
 from streammetrics.sources.series import SeriesNumbers, Timeline
+from streammetrics.sources.source import Source
 
 # Partitions are spread over several files. Threads then write at once, and each file gives its room back once it is
 # sorted, so the history is on disk about once and not twice.
@@ -45,7 +58,9 @@ class _Unsorted(NamedTuple):
 
 
 class History:
-    def __init__(self, spec: Spec, reading: Reading, read: Callable[[Request], Iterator[Piece]]) -> None:
+    def __init__(
+        self, spec: Spec, reading: Reading, read: Callable[[Request], Iterator[Piece]], predictions: Source
+    ) -> None:
         self._spec, self.time = spec, spec.history_time or spec.time or ""
         self._columns = HistoryColumns(spec, reading, self.time)
         self._series, self._timeline = SeriesNumbers(spec.series), Timeline(reading.time_format, reading.input_tz)
@@ -57,6 +72,7 @@ class History:
                 _Unsorted(files.enter_context(Scratch()), {truth: [] for truth in self._truths}) for _ in range(_FILES)
             ]
             for_each(self._set_aside, read(self._columns.request), threads)
+            self._cutoffs = cutoffs_in(predictions, spec, reading, self._timeline)
             # For each truth and series: where its sorted rows start, and how many there are.
             self._extents = {truth: np.zeros((len(self._series), 2), dtype=np.int64) for truth in self._truths}
             self._cursors = np.empty(len(self._series), dtype=np.int64)
@@ -66,7 +82,9 @@ class History:
     def scales(self, batch: Batch, truth: str) -> dict[str, Floats]:
         """For each row of predictions. NaN where its series has too little history."""
         cutoff, series = self._spec.cutoff, self._series.of(batch)
-        cutoffs = self._timeline.ticks(batch, cutoff) if cutoff else np.full(len(series), np.iinfo(np.int64).max)
+        cutoffs = self._timeline.ticks(batch, cutoff) if cutoff else np.full(len(series), END)
+        if cutoff and len(self._cutoffs) and (unforeseen := ~np.isin(cutoffs, self._cutoffs)).any():
+            raise batch.fault(int(unforeseen.argmax()), cutoff, "has changed while it was being read. Run again.")
         out, latest = np.empty((2, len(series))), np.empty(len(series), dtype=np.int64)
         look_up(self._rows, self._rows.view(np.float64), self._extents[truth], series, cutoffs, out, latest)
         self._sorted.release_pages()
@@ -95,15 +113,18 @@ class History:
             return
         batch = self._columns.of(batch)
         series, ticks = self._series.of(batch), self._timeline.ticks(batch, self.time)
-        cut, place = partition(series[None], _FILES * _PARTITIONS_IN_A_FILE), self._locator(batch)
-        position = batch.position(0)
+        position, place = batch.position(0), self._locator(batch)
+        # Neighbouring rows of one series go to their partition as one stretch.
+        edges = np.concatenate([[0], np.flatnonzero(series[1:] != series[:-1]) + 1, [len(series)]])
+        cut = partition(series[edges[:-1]][None], _FILES * _PARTITIONS_IN_A_FILE)
+        row_starts = np.cumulative_sum(np.diff(edges)[cut.order], include_initial=True)[cut.starts]
         for truth in self._truths:
             values, rows = floats(batch, truth), np.empty((len(series), WIDTH), dtype=np.int64)
             if (infinite := np.isinf(values)).any():
                 raise batch.fault(int(infinite.argmax()), truth, INFINITE)
-            pack(series, ticks, values.view(np.int64), cut.order, rows)
+            pack(series, ticks, values.view(np.int64), edges, cut.order, rows)
             for number, (file, waiting) in enumerate(self._unsorted):
-                starts = cut.starts[number * _PARTITIONS_IN_A_FILE : (number + 1) * _PARTITIONS_IN_A_FILE + 1]
+                starts = row_starts[number * _PARTITIONS_IN_A_FILE : (number + 1) * _PARTITIONS_IN_A_FILE + 1]
                 if len(own := rows[starts[0] : starts[-1]]):
                     waiting[truth].append(_Waiting(position, file.write(own), starts - starts[0], place))
 
@@ -136,14 +157,15 @@ class History:
             return
         order = in_time_order(rows, self._cursors)
         out, extents = np.empty_like(rows), self._extents[truth]
-        at = self._sorted.reserve(out.size)
-        repeated = run_through(
-            rows, rows.view(np.float64), order, self._spec.season, at // WIDTH, out, out.view(np.float64), extents
+        at = self._sorted.reserve(out.size)  # what stays unwritten takes no room on disk
+        truths, scales = rows.view(np.float64), out.view(np.float64)
+        kept, repeated = run_through(
+            rows, truths, order, self._spec.season, self._cutoffs, at // WIDTH, out, scales, extents
         )
         if repeated:
             owners = np.repeat(np.arange(len(waiting)), counts)
             raise self._twice([(waiting[owners[row]], rows[row]) for row in order[repeated - 1 : repeated + 1]])
-        self._sorted.write(out, at)
+        self._sorted.write(out[:kept], at)
 
     def _twice(self, found: list[tuple[_Waiting, Ints]]) -> InputError:
         places = sorted(waiting.place(int(row[OWNER]) & ((1 << ROW_BITS) - 1)) for waiting, row in found)

@@ -20,6 +20,7 @@ from streammetrics.kernels.compiling import (
 OWNER, TIME, TRUTH = range(3)
 _ABSOLUTE, _SQUARED = 0, 2
 WIDTH, ROW_BITS = 3, 32
+END = np.iinfo(np.int64).max  # as a cutoff, it takes in a whole history
 _FIRST, _COUNT = range(2)  # of a series' sorted rows
 
 
@@ -59,10 +60,14 @@ def _series_of(rows: Ints2, row: int) -> np.uint64:
 
 
 @kernel
-def pack(series: Ints, ticks: Ints, truth_bits: Ints, order: SmallInts, rows: OutInts2) -> None:
-    for i in range(len(order)):
-        row = np.uint32(order[i])
-        rows[i, OWNER], rows[i, TIME], rows[i, TRUTH] = series[row] << ROW_BITS | order[i], ticks[row], truth_bits[row]
+def pack(series: Ints, ticks: Ints, truth_bits: Ints, edges: Ints, order: SmallInts, rows: OutInts2) -> None:
+    """Stretch s is the rows from edges[s] to edges[s + 1]. They are taken in this `order`."""
+    i = np.uint64(0)
+    for stretch in order:
+        for row in range(edges[stretch], edges[stretch + 1]):
+            at = np.uint64(row)
+            rows[i, OWNER], rows[i, TIME], rows[i, TRUTH] = series[at] << ROW_BITS | row, ticks[at], truth_bits[at]
+            i += np.uint64(1)
 
 
 @kernel
@@ -71,33 +76,54 @@ def run_through(
     truths: Floats2,
     order: Ints,
     season: int,
+    cutoffs: Ints,
     at: int,
     out: OutInts2,
     scales: OutFloats2,
     extents: OutInts2,
-) -> int:
-    """Give each row its series' scales up to its time. Returns the place in `order` of a repeated time, or else 0.
+) -> tuple[int, int]:
+    """Give each row its series' scales up to its time. If there are `cutoffs`, keep only the last row before each.
 
+    Returns how many rows it has kept, and the place in `order` of a repeated time, or else 0.
     `truths` and `scales` are `rows` and `out` seen as floats. Sums are compensated, as a series may be very long.
     """
-    first, pairs = 0, 0
+    first, pairs, kept, cutoff = 0, 0, 0, 0
     absolute, absolute_lost, squared, squared_lost = 0.0, 0.0, 0.0, 0.0
     for i in range(len(order)):
         row, series = np.uint64(order[i]), _series_of(rows, order[i])
+        time = rows[row, TIME]
         if not extents[series, _COUNT]:
-            first, pairs, extents[series, _FIRST] = i, 0, at + i
+            first, pairs, extents[series, _FIRST] = i, 0, at + kept
             absolute, absolute_lost, squared, squared_lost = 0.0, 0.0, 0.0, 0.0
-        elif rows[row, TIME] == out[i - 1, TIME]:
-            return i
-        extents[series, _COUNT] += 1
+        elif time == out[kept - 1, TIME]:
+            return kept, i
+        if i == first or time > cutoff:  # else this row takes the place of the one before
+            kept, cutoff = kept + 1, _next_cutoff(cutoffs, time)
+            extents[series, _COUNT] += 1
         change = abs(truths[row, TRUTH] - truths[order[i - season], TRUTH]) if i - season >= first else math.nan
         if not math.isnan(change):
             pairs += 1
             absolute, absolute_lost = _compensated(absolute, absolute_lost, change)
             squared, squared_lost = _compensated(squared, squared_lost, change * change)
-        out[i, TIME] = rows[row, TIME]
-        scales[i, _ABSOLUTE], scales[i, _SQUARED] = (absolute + absolute_lost) / pairs, (squared + squared_lost) / pairs
-    return 0
+        out[kept - 1, TIME] = time
+        scales[kept - 1, _ABSOLUTE] = (absolute + absolute_lost) / pairs
+        scales[kept - 1, _SQUARED] = (squared + squared_lost) / pairs
+    return kept, 0
+
+
+@inner
+def _next_cutoff(cutoffs: Ints, time: int) -> int:
+    """The first that is not before this time. If they are unknown, any time may be one."""
+    if not len(cutoffs):
+        return time
+    low, high = 0, len(cutoffs)
+    while low < high:
+        middle = (low + high) // 2
+        if cutoffs[middle] < time:
+            low = middle + 1
+        else:
+            high = middle
+    return cutoffs[low] if low < len(cutoffs) else END
 
 
 @inner

@@ -67,8 +67,9 @@ class Timeline:
         column = batch.frame.get_column(name)
         if not self._time_format and (steps := _whole_numbers(column)) is not None:
             return steps, _STEPS
-        if column.dtype == pl.Date and self._kind != _INSTANTS:  # much quicker than by way of a Datetime
-            return column.cast(pl.Int64) * _MICROSECONDS_A_DAY, _CLOCK_TIMES
+        if column.dtype == pl.Date and self._kind != _INSTANTS and not column.has_nulls():
+            days = column.to_physical().to_numpy()  # much quicker than by way of a Datetime
+            return pl.Series(np.multiply(days, _MICROSECONDS_A_DAY, dtype=np.int64)), _CLOCK_TIMES
         times = time_column(batch, name, self._time_format)
         if times.dtype == pl.Null:
             return times.cast(pl.Int64), _CLOCK_TIMES
