@@ -91,23 +91,29 @@ def run_through(
     absolute, absolute_lost, squared, squared_lost = 0.0, 0.0, 0.0, 0.0
     for i in range(len(order)):
         row, series = np.uint64(order[i]), _series_of(rows, order[i])
-        time = rows[row, TIME]
-        if not extents[series, _COUNT]:
-            first, pairs, extents[series, _FIRST] = i, 0, at + kept
+        if i == first:
+            pairs, cutoff, extents[series, _FIRST] = 0, _next_cutoff(cutoffs, rows[row, TIME]), at + kept
             absolute, absolute_lost, squared, squared_lost = 0.0, 0.0, 0.0, 0.0
-        elif time == out[kept - 1, TIME]:
-            return kept, i
-        if i == first or time > cutoff:  # else this row takes the place of the one before
-            kept, cutoff = kept + 1, _next_cutoff(cutoffs, time)
-            extents[series, _COUNT] += 1
-        change = abs(truths[row, TRUTH] - truths[order[i - season], TRUTH]) if i - season >= first else math.nan
-        if not math.isnan(change):
-            pairs += 1
-            absolute, absolute_lost = _compensated(absolute, absolute_lost, change)
-            squared, squared_lost = _compensated(squared, squared_lost, change * change)
-        out[kept - 1, TIME] = time
-        scales[kept - 1, _ABSOLUTE] = (absolute + absolute_lost) / pairs
-        scales[kept - 1, _SQUARED] = (squared + squared_lost) / pairs
+        if i - season >= first:
+            change = abs(truths[row, TRUTH] - truths[np.uint64(order[np.uint64(i - season)]), TRUTH])
+            if not math.isnan(change):
+                pairs += 1
+                absolute, absolute_lost = _compensated(absolute, absolute_lost, change)
+                squared, squared_lost = _compensated(squared, squared_lost, change * change)
+        if i + 1 == len(order) or _series_of(rows, order[np.uint64(i + 1)]) != series:
+            first = i + 1
+        else:
+            next_time = rows[np.uint64(order[np.uint64(i + 1)]), TIME]
+            if next_time == rows[row, TIME]:
+                return kept, i + 1
+            if next_time <= cutoff:
+                continue
+            cutoff = _next_cutoff(cutoffs, next_time)
+        out[kept, TIME] = rows[row, TIME]
+        scales[kept, _ABSOLUTE] = (absolute + absolute_lost) / pairs
+        scales[kept, _SQUARED] = (squared + squared_lost) / pairs
+        kept += 1
+        extents[series, _COUNT] += 1
     return kept, 0
 
 
