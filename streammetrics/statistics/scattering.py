@@ -13,6 +13,7 @@ from streammetrics.statistics.moments import JOINT_SPREAD, PREDICTION_SPREAD, TR
 from streammetrics.statistics.program import BLOCK, KIND, LANE, MAXIMUM, NO_LANE, ROW, STRIDE, TOTAL, P, W, Y
 from streammetrics.statistics.sums import add, add_sum
 
+_STRIP = 64  # rows whose groups stay in the nearest cache from one pass to the next
 _AHEAD = 32  # rows by which fetching leads adding
 _CACHED_FLOATS = 1 << 16
 
@@ -41,19 +42,21 @@ def scatter(
     table: OutFloats2,
 ) -> None:
     """`pending` and `table` are one model's, with a row for each group."""
-    first_lane, done = pending.shape[1] - len(lanes), 0
-    while True:
-        if joint:  # a constant, so that each loop is compiled without a test in it
-            done = _add_moments(block, True, keys, done, count, pending)
-        else:
-            done = _add_moments(block, False, keys, done, count, pending)
-        if done == count:
-            break
-        if pending[keys[done], _ROWS] >= BLOCK:
-            _flush(pending[keys[done]], terms, joint, first_lane, table[keys[done]])
-        _move_pivots(address_of(pending, keys[done] * pending.shape[1]), joint, block, done)
-    for lane in range(0, len(lanes), LANES):
-        _add_terms(block, lanes[lane:], keys, count, address_of(pending, first_lane + lane), pending.shape[1])
+    first_lane, width, done = pending.shape[1] - len(lanes), pending.shape[1], 0
+    for low in range(0, count, _STRIP):
+        high = min(low + _STRIP, count)
+        while True:
+            if joint:  # a constant, so that each loop is compiled without a test in it
+                done = _add_moments(block, True, keys, done, high, pending)
+            else:
+                done = _add_moments(block, False, keys, done, high, pending)
+            if done == high:
+                break
+            if pending[keys[done], _ROWS] >= BLOCK:
+                _flush(pending[keys[done]], terms, joint, first_lane, table[keys[done]])
+            _move_pivots(address_of(pending, keys[done] * width), joint, block, done)
+        for lane in range(0, len(lanes), LANES):
+            _add_terms(block, lanes[lane:], keys, low, high, address_of(pending, first_lane + lane), width)
     for term in range(len(terms)):
         values, at = block[terms[term, ROW]], np.uint64(table.shape[1] - 2 * (len(terms) - term))
         if terms[term, KIND] == MAXIMUM:
@@ -66,11 +69,11 @@ def scatter(
 
 
 @inner
-def _add_moments(block: Floats2, joint: bool, keys: Ints, first: int, count: int, pending: OutFloats2) -> int:
+def _add_moments(block: Floats2, joint: bool, keys: Ints, first: int, end: int, pending: OutFloats2) -> int:
     """Stops at a row whose group must first be flushed or get new pivots, and returns its number."""
     ws, ys, ps, width = block[W], block[Y], block[P], pending.shape[1]
     fetches_until = len(keys) - _AHEAD if pending.size > _CACHED_FLOATS else 0
-    for row in range(first, count):
+    for row in range(first, end):
         if row < fetches_until:
             coming = keys[np.uint64(row + _AHEAD)] * width
             prefetch(pending, coming)
@@ -84,19 +87,19 @@ def _add_moments(block: Floats2, joint: bool, keys: Ints, first: int, count: int
         if joint:
             dp = ps[i] - sums[_P_PIVOT]
             add_lanes(sums, _P, w * dp, w * dp * dp, w * dy * dp, 0.0)
-    return count
+    return end
 
 
 @inner
-def _add_terms(block: Floats2, rows: Ints, keys: Ints, count: int, sums: Pointer, width: int) -> None:
+def _add_terms(block: Floats2, rows: Ints, keys: Ints, first: int, end: int, sums: Pointer, width: int) -> None:
     """Add one vector of terms, which are in these rows of the block. `sums` are their lanes in the first group."""
     a, b = address_of(block, rows[0] * STRIDE), address_of(block, rows[1] * STRIDE)
     c, d = address_of(block, rows[2] * STRIDE), address_of(block, rows[3] * STRIDE)
-    whole = count - count % LANES
-    for i in range(0, whole, LANES):
+    whole = end - (end - first) % LANES
+    for i in range(first, whole, LANES):
         k0, k1, k2, k3 = keys[np.uint64(i)], keys[np.uint64(i + 1)], keys[np.uint64(i + 2)], keys[np.uint64(i + 3)]
         add_columns(a, b, c, d, i, sums, k0 * width, k1 * width, k2 * width, k3 * width)
-    for i in range(whole, count):
+    for i in range(whole, end):
         add_lanes(sums, keys[i] * width, a[i], b[i], c[i], d[i])
 
 
