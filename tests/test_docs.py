@@ -57,6 +57,6 @@ def test_generated_pages_are_current():
 
 
 def test_the_benchmark_runs_and_its_peers_agree():
-    workloads = ["whole", "keys-by-days", "quantiles", "weights", "csv"]
+    workloads = ["whole", "keys-by-days", "quantiles", "weights", "csv", "back-pressure", "report"]
     command = [sys.executable, ROOT / "scripts" / "benchmark.py", "--rows", "20000", "--repeats", "1", *workloads]
     assert subprocess.run(command, capture_output=True, text=True, check=True).stdout.count("best peer") == 5

@@ -124,7 +124,7 @@ def _slowly(source, **options):
     from streammetrics.statistics.tally import Tally
 
     add = Tally.add
-    Tally.add = lambda *arguments: time.sleep(0.05) or add(*arguments)
+    Tally.add = lambda *arguments, **keywords: time.sleep(0.05) or add(*arguments, **keywords)
     evaluate(source, **options)
 
 

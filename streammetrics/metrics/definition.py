@@ -1,7 +1,7 @@
 """What the catalogue says of a metric."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from streammetrics.metrics.calculation import Calculation
@@ -38,11 +38,11 @@ class Definition:
         return f"{self.stem}@{self.parameter.example}" if self.parameter else self.stem
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Metric:
-    name: str
-    definition: Definition
-    calculation: Calculation
+    name: str  # which decides the rest
+    definition: Definition = field(compare=False)
+    calculation: Calculation = field(compare=False)
 
     @property
     def percent(self) -> bool:
