@@ -10,6 +10,8 @@ import polars as pl
 import pytest
 
 import streammetrics as sm
+from streammetrics.metrics.names import metric
+from streammetrics.options import Spec
 from streammetrics.statistics.table import Table
 
 HISTOGRAM_CHARTS = ["Residual distribution", "Predicted against actual"]
@@ -416,3 +418,9 @@ def test_an_average_over_time_may_have_a_reference_with_no_time():
     page = sm.evaluate(rows, time="ts", average="k", reference=sm.Accumulator(by="k").update(rows)).to_html()
     assert "ref. 2" in page
     assert "+50.00%" in page
+
+
+def test_a_metric_is_the_same_in_every_plan_that_the_report_makes():
+    plain, grouped = Spec.of({}), Spec.of({"by": "store"})
+    assert all(metric(name, plain) == metric(name, grouped) for name in ("wape", "pinball@0.9"))
+    assert metric("pinball@0.9") != metric("pinball@0.1")
