@@ -4,12 +4,11 @@ import itertools
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
 
 from streammetrics.errors import InputError
 from streammetrics.kernels.compiling import Ints
 from streammetrics.options import Reading, Spec
-from streammetrics.sources.conversions import is_a
+from streammetrics.sources.frames import is_in_memory
 from streammetrics.sources.readers import declared_format
 from streammetrics.sources.request import Request
 from streammetrics.sources.scales import END
@@ -39,7 +38,7 @@ def cutoffs_in(source: Source, spec: Spec, reading: Reading, timeline: Timeline)
 
 def _has_columns_at_hand(source: Source, reading: Reading) -> bool:
     if source.tables is not None:
-        return isinstance(source.tables, pl.DataFrame | pa.Table) or is_a(source.tables, "pandas", "DataFrame")
+        return is_in_memory(source.tables)
     return all(
         file.size is not None and not file.filesystem and declared_format(file, reading) == "parquet"
         for file in source.files

@@ -122,14 +122,8 @@ def _next_cutoff(cutoffs: Ints, time: int) -> int:
     """The first that is not before this time. If they are unknown, any time may be one."""
     if not len(cutoffs):
         return time
-    low, high = 0, len(cutoffs)
-    while low < high:
-        middle = (low + high) // 2
-        if cutoffs[middle] < time:
-            low = middle + 1
-        else:
-            high = middle
-    return cutoffs[low] if low < len(cutoffs) else END
+    place = np.searchsorted(cutoffs, time)
+    return cutoffs[place] if place < len(cutoffs) else END
 
 
 @inner
