@@ -11,7 +11,7 @@ from streammetrics.keys.values import is_text
 from streammetrics.options import Reading, Spec
 from streammetrics.options.spec import EVERY_COLUMN
 from streammetrics.sources.batch import Batch
-from streammetrics.sources.numbers import parse_numbers
+from streammetrics.sources.numbers import as_floats, parse_numbers
 from streammetrics.sources.request import Request
 from streammetrics.sources.source import Source
 from streammetrics.statistics.contract import NO_FLOATS
@@ -58,7 +58,7 @@ def cells_of(batch: Batch, name: str) -> list[Cells]:
     if isinstance(kind, pl.Date | pl.Datetime):
         return [Cells(Kind.INSTANT if zone_of(column) else Kind.TIME, _days(column))]
     if isinstance(kind, pl.Duration):
-        return [Cells(Kind.DURATION, _floats(column.dt.total_microseconds()) / DAY)]
+        return [Cells(Kind.DURATION, as_floats(column.dt.total_microseconds()) / DAY)]
     if name in batch.untyped:
         return _by_spelling(column.cast(pl.String), batch.untyped[name])
     if is_text(kind) or isinstance(kind, pl.Boolean | pl.Null | pl.Time):
@@ -68,7 +68,7 @@ def cells_of(batch: Batch, name: str) -> list[Cells]:
 
 def _by_size(column: pl.Series) -> list[Cells]:
     """An integer that is too long for a float is an id, and so a text."""
-    values, kind = _floats(column), column.dtype
+    values, kind = as_floats(column), column.dtype
     is_whole = kind.is_integer() or (isinstance(kind, pl.Decimal) and not kind.scale)
     if not is_whole or -_LONG_ID < np.fmin.reduce(values) <= np.fmax.reduce(values) < _LONG_ID:
         return [Cells(Kind.NUMBER, values)]
@@ -91,8 +91,8 @@ def _by_spelling(text: pl.Series, decimal_comma: bool) -> list[Cells]:
     if (is_long := numbers.abs() >= _LONG_ID).any():
         is_number &= ~(is_long & text.str.contains(r"^-?\d+$")).fill_null(False)
     if is_number.sum() == text.count():
-        return [Cells(Kind.NUMBER, _floats(numbers))]
-    found, is_other = [(Kind.NUMBER, _floats(numbers), is_number)], ~is_number
+        return [Cells(Kind.NUMBER, as_floats(numbers))]
+    found, is_other = [(Kind.NUMBER, as_floats(numbers), is_number)], ~is_number
     if (is_time := text.str.contains(_ISO_TIME).fill_null(False)).any():
         iso = text.str.replace(" ", "T", literal=True).str.replace(r"^(.{10})$", "${1}T00:00")
         iso = iso.str.replace(r"^(.{16})(Z|[+-].*)?$", "${1}:00${2}").str.replace(r"Z$", "+00:00")
@@ -106,9 +106,4 @@ def _by_spelling(text: pl.Series, decimal_comma: bool) -> list[Cells]:
 
 
 def _days(times: pl.Series) -> np.ndarray:
-    return np.asarray(_floats(times.dt.epoch("us")) / DAY)
-
-
-def _floats(column: pl.Series) -> np.ndarray:
-    column = column.cast(pl.Float64)
-    return (column.fill_null(np.nan) if column.has_nulls() else column).to_numpy()
+    return np.asarray(as_floats(times.dt.epoch("us")) / DAY)

@@ -20,6 +20,7 @@ _CURRENCIES = "$€£¥₹"
 _AMBIGUOUS = rf"^[\s{_CURRENCIES}(+−-]*[1-9]\d{{0,2}}[.,]\d{{3}}[\s{_CURRENCIES})-]*$"
 _FULL_WIDTH = {chr(ord(character) + 0xFEE0): character for character in "0123456789.+-"}
 _EVIDENCE_ROWS = 1000
+_IN_NUMPY = pl.Float64 | pl.Float32 | pl.Int64 | pl.Int32
 
 
 class Mark(Enum):
@@ -186,9 +187,17 @@ def number_column(batch: Batch, name: str, booleans: bool = False) -> pl.Series:
 
 def floats(batch: Batch, name: str, booleans: bool = False) -> NDArray[np.float64]:
     """As `number_column`, with NaN for what is missing."""
-    column = number_column(batch, name, booleans)
+    column = batch.frame.get_column(name)
+    return as_floats(column if column.dtype.is_numeric() else number_column(batch, name, booleans))
+
+
+def as_floats(column: pl.Series) -> NDArray[np.float64]:
+    """From any type of number, with NaN for null."""
+    if isinstance(column.dtype, _IN_NUMPY) and not column.has_nulls():
+        # NumPy reuses the memory of the last batch, which is still in the cache. Polars' cast does not.
+        return column.to_numpy().astype(np.float64, copy=False)
     # Filling is vectorised; to_numpy would visit the nulls one by one.
-    return (column.fill_null(np.nan) if column.has_nulls() else column).to_numpy()
+    return column.cast(pl.Float64).fill_null(np.nan).to_numpy()
 
 
 def _from_text(batch: Batch, text: pl.Series) -> pl.Series:

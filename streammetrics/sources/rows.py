@@ -39,12 +39,7 @@ class Rows:
     def numbers(self, name: str, booleans: bool = False) -> Floats:
         """NaN is missing."""
         if name not in self.converted:
-            column = self.batch.frame.get_column(name)
-            if isinstance(column.dtype, pl.Float64 | pl.Float32) and not column.has_nulls():
-                # NumPy reuses the memory of the last batch, which is still in the cache. Polars' cast does not.
-                self.converted[name] = column.to_numpy().astype(np.float64, copy=False)
-            else:
-                self.converted[name] = floats(self.batch, name, booleans)
+            self.converted[name] = floats(self.batch, name, booleans)
         return self.converted[name]
 
 

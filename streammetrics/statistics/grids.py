@@ -7,14 +7,16 @@ the grid resolves narrow ranges and long tails alike, and depends on the values 
 import numpy as np
 
 from streammetrics.kernels.compiling import Floats, Ints, OutInts, OutSmallInts, inner, kernel
-from streammetrics.kernels.intrinsics import bits_of
+from streammetrics.kernels.intrinsics import LINE, bits_of, prefetch
 from streammetrics.keys.index import GOLDEN
 
 MOST_BINS = 512
 NO_VALUE = np.iinfo(np.int64).min  # as a bin
 
 _SLOT_BITS = 12  # so few bins are nearly always found in their first slots
-_STRIP = 512
+_VACANT = np.iinfo(np.int64).max  # no number has these bits
+_STRIP = 64
+_AHEAD = 4 * _STRIP
 
 
 class Grid:
@@ -22,22 +24,21 @@ class Grid:
 
     def __init__(self) -> None:
         self.dropped = self._count = 0
-        # Full, these have one bin too many beside NO_VALUE.
-        self._bins, self._slices = np.empty((2, MOST_BINS + 2), dtype=np.int64)
-        self._slots = np.zeros(1 << _SLOT_BITS, dtype=np.int32)  # each has a bin's place plus one, or 0
+        self._bins = np.empty(MOST_BINS + 2, dtype=np.int64)  # full, it has one too many beside NO_VALUE
+        self._slots = np.full(1 << _SLOT_BITS, _VACANT), np.empty(1 << _SLOT_BITS, dtype=np.int32)
 
     def place(self, values: Floats, next_slice: int, out: OutInts) -> Ints:
         """Fill in each value's slice. Returns the new bins, whose slices count up from `next_slice`."""
-        values, bins, slices = np.ascontiguousarray(values), self._bins, self._slices
+        values = np.ascontiguousarray(values)
         while True:
-            before = self._count
-            slices[before:] = np.arange(next_slice, next_slice + len(slices) - before)
-            self._count = _place(values, self.dropped, self._slots, bins, slices, before, out)
-            if self._count < len(bins):
-                return np.array(bins[before : self._count])
-            self.dropped += bits_to_drop(bins[bins != NO_VALUE])
+            new = self._bins[self._count :]
+            found = _place(values, self.dropped, *self._slots, next_slice, new, out)
+            if found < len(new):
+                self._count += found
+                return np.array(new[:found])
+            self.dropped += bits_to_drop(self._bins[self._bins != NO_VALUE])
             self._count = 0
-            self._slots.fill(0)
+            self._slots[0].fill(_VACANT)
 
 
 def lowest_of(bins: Ints, dropped: Ints | int) -> Floats:
@@ -56,24 +57,28 @@ def bits_to_drop(bins: Ints) -> int:
 
 @kernel
 def _place(
-    values: Floats, dropped: int, slots: OutSmallInts, bins: OutInts, slices: Ints, count: int, out: OutInts
+    values: Floats, dropped: int, bins: OutInts, slices: OutSmallInts, next_slice: int, new: OutInts, out: OutInts
 ) -> int:
-    """Returns how many `bins` there now are. It gives up once that array is full."""
+    """`bins` and `slices` are by slot. Returns how many bins are `new`, and gives up once that array is full."""
+    found = 0
     for start in range(0, len(values), _STRIP):
         strip = out[start : start + _STRIP]  # holds bins, and then slices
         _bin_values(values[start:], dropped, strip)
+        for line in range(0, _STRIP, LINE):
+            prefetch(values, start + _AHEAD + line)
         for i in range(len(strip)):
             own = strip[i]
             slot = np.uint64(own) * GOLDEN >> np.uint64(64 - _SLOT_BITS)
-            while slots[slot] and bins[np.uint32(slots[slot] - 1)] != own:
-                slot = (slot + np.uint64(1)) % np.uint64(1 << _SLOT_BITS)
-            if not slots[slot]:
-                bins[count] = own
-                slots[slot] = count = count + 1
-                if count == len(bins):
-                    return count
-            strip[i] = slices[np.uint32(slots[slot] - 1)]
-    return count
+            while bins[slot] != own:
+                if bins[slot] != _VACANT:
+                    slot = (slot + np.uint64(1)) % np.uint64(1 << _SLOT_BITS)
+                    continue
+                bins[slot], slices[slot], new[found] = own, next_slice + found, own
+                found += 1
+                if found == len(new):
+                    return found
+            strip[i] = slices[slot]
+    return found
 
 
 @inner

@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -60,7 +60,7 @@ class SliceNumbers:
         self._texts: dict[str, dict[str | None, int]] = {column: {} for column in columns}
         self._left_out: dict[str, int] = {}
 
-    def number(self, by_column: list[list[Cells]], count: int) -> np.ndarray:
+    def number(self, by_column: Iterable[list[Cells]], count: int) -> np.ndarray:
         """For each column, each row's slice."""
         out = np.empty((len(self._columns), count), dtype=np.int64)
         for column, kinds, own in zip(self._columns, by_column, out, strict=True):
