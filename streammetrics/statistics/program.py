@@ -19,8 +19,7 @@ from streammetrics.statistics.layout import COUNTS, Layout, inputs_of
 from streammetrics.statistics.pairing import shared
 from streammetrics.statistics.term import Formula, Kind, Operand, Term
 
-# A block is small enough to stay in the cache, and for a plain sum over it to err by under 1e-13.
-BLOCK = 512
+BLOCK = 256  # rows, few enough for their terms to stay in the nearest cache
 TOTAL = BLOCK  # where, after a term's values, their sum goes
 STRIDE = BLOCK + 8  # keeps the rows of a block on cache lines, and out of each other's cache sets
 

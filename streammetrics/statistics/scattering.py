@@ -1,7 +1,7 @@
 """Adding a block whose rows belong to many groups.
 
 A table's row is wide, and its compensated sums are slow. So each group also has a pending row of
-plain sums, which is flushed into the table when it has gathered a block's worth of rows. It holds
+plain sums, which is flushed into the table when it has gathered enough rows. It holds
 sums for the moments, and then the terms. Stores bound the speed, so each one adds a vector of lanes.
 """
 
@@ -10,9 +10,10 @@ import numpy as np
 from streammetrics.kernels.compiling import Floats, Floats2, Ints, Ints2, OutFloats, OutFloats2, Pointer, inner, kernel
 from streammetrics.kernels.intrinsics import LANES, LINE, add_columns, add_lanes, address_of, bits_of, prefetch
 from streammetrics.statistics.moments import JOINT_SPREAD, PREDICTION_SPREAD, TRUTH_SPREAD, add_centre, add_moments
-from streammetrics.statistics.program import BLOCK, KIND, LANE, MAXIMUM, NO_LANE, ROW, STRIDE, TOTAL, P, W, Y
+from streammetrics.statistics.program import KIND, LANE, MAXIMUM, NO_LANE, ROW, STRIDE, TOTAL, P, W, Y
 from streammetrics.statistics.sums import add, add_sum
 
+_MOST_ROWS = 512  # for a plain sum over them to err by under 1e-13
 _STRIP = 64  # rows whose groups stay in the nearest cache from one pass to the next
 _AHEAD = 32  # rows by which fetching leads adding
 _CACHED_FLOATS = 1 << 16
@@ -52,7 +53,7 @@ def scatter(
                 done = _add_moments(block, False, keys, done, high, pending)
             if done == high:
                 break
-            if pending[keys[done], _ROWS] >= BLOCK:
+            if pending[keys[done], _ROWS] >= _MOST_ROWS:
                 _flush(pending[keys[done]], terms, joint, first_lane, table[keys[done]])
             _move_pivots(address_of(pending, keys[done] * width), joint, block, done)
         for lane in range(0, len(lanes), LANES):
@@ -80,7 +81,7 @@ def _add_moments(block: Floats2, joint: bool, keys: Ints, first: int, end: int, 
             prefetch(pending, coming + width - 1)
         i = np.uint64(row)
         w, sums = ws[i], address_of(pending, keys[i] * width)
-        if sums[_ROWS] >= BLOCK or sums[_WEIGHT] + w > sums[_LIMIT]:
+        if sums[_ROWS] >= _MOST_ROWS or sums[_WEIGHT] + w > sums[_LIMIT]:
             return row
         dy = ys[i] - sums[_Y_PIVOT]
         add_lanes(sums, _ROWS, 1.0, w, w * dy, w * dy * dy)

@@ -7,18 +7,19 @@ import polars as pl
 import pytest
 
 import streammetrics as sm
+from streammetrics.statistics.program import BLOCK
 
 ROWS = 6000
 POSITIONS = np.arange(ROWS)
 TRUTHS = {
     "far from zero": lambda noise: 1e12 + noise,
-    "an outlier starts each block": lambda noise: np.where(POSITIONS % 512 < 3, 1e7, noise),
+    "an outlier starts each block": lambda noise: np.where(POSITIONS % BLOCK < 3, 1e7, noise),
     "a jump": lambda noise: np.where(POSITIONS < 10, 0, 1e9) + noise,
     "mostly missing": lambda noise: np.where(POSITIONS % 2500 < 2400, np.nan, 1e9 + noise),
 }
 WEIGHTS = {
     "none": None,
-    "light at first": np.where(POSITIONS % 512 < 3, 1e-30, 1.0),
+    "light at first": np.where(POSITIONS % BLOCK < 3, 1e-30, 1.0),
     "growing": 1.05 ** (POSITIONS % 3000),
     "mostly zero": np.where(POSITIONS % 2500 < 2450, 0.0, 2.0),
 }
