@@ -12,7 +12,8 @@ from streammetrics.sources.batch import Batch, describe
 from streammetrics.sources.text.cells import Cells
 from streammetrics.sources.text.converting import Converter
 from streammetrics.sources.text.fields import Path, Record, cell_at, parse_record, text_column
-from streammetrics.sources.text.records import BLANK, GOOD, LEFT_TO_PYTHON, Keys, cut_lines, point_at_values
+from streammetrics.sources.text.json_keys import Keys
+from streammetrics.sources.text.records import BLANK, GOOD, LEFT_TO_PYTHON, cut_lines, point_at_values, room_for_pattern
 from streammetrics.sources.text.relay import Cut, Rows
 
 
@@ -38,9 +39,10 @@ class LinesParser:
         cut, keys = rows.cut, self._keys
         cells = Cells(cut.data, len(self._columns), len(cut.verdicts))
         cells.views.fill(0)  # a record may lack any field
-        last_seen, escaped = np.full(len(keys.table) + 1, -1), np.zeros(len(self._columns), np.int64)
+        room = np.full(len(keys.table) + 1, -1), room_for_pattern()
+        escaped = np.zeros(len(self._columns), np.int64)
         point_at_values(
-            cut.data, cut.ends, *keys, self._textual, cut.verdicts, last_seen, escaped, cells.views, cells.valid
+            cut.data, cut.ends, *keys, self._textual, cut.verdicts, *room, escaped, cells.views, cells.valid
         )
         records = self._odd_records(cut, place)
         odd_rows = list(records)

@@ -18,10 +18,10 @@ from streammetrics.sources.text.relay import Cut
 QUOTE, BACKSLASH, LF, CR, SPACE = b'"\\\n\r '
 GOOD, BLANK, RAGGED, UNBALANCED, UNCLOSED = range(5)  # verdicts on a row
 ANY_WIDTH = 0
+SHORT_ROW = 8  # bytes; few files have shorter rows on average
 
 _UNDECIDED = -1  # the row's quote may close in text that is yet to come
 _NO_ROOM = -1
-_SHORT_ROW = 8  # bytes; few files have shorter rows on average
 _SPARE = 68  # rows: the most that 64 bytes can end, and a few that are written past the last true one
 
 
@@ -33,7 +33,7 @@ class CutCells(Cut):
 
 def cut_cells(data: NDArray[np.uint8], start: int, stop: int, final: bool, separator: int, width: int) -> CutCells:
     marks = room_for_marks(stop)
-    for bytes_in_a_row in (_SHORT_ROW, 1):  # counting the rows first would take a pass of its own
+    for bytes_in_a_row in (SHORT_ROW, 1):  # counting the rows first would take a pass of its own
         room = (stop - start) // bytes_in_a_row + 2 * _SPARE
         ends, cells_before, verdicts = np.empty(room, np.int32), np.empty(room, np.int32), np.zeros(room, np.uint8)
         limits = start, stop, final, blocks.LONGEST_ROW

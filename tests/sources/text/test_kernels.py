@@ -126,25 +126,62 @@ def as_cell(record, *path):
     return record if record is None or isinstance(record, str) else json.dumps(record)
 
 
+FIRST_LINE = '{"a": 1, "é": 1, "b": {"a long key": 1}}'
+
+
+def json_record(rng):
+    return {key: json_value(rng, 3) for key in rng.sample(["a", "b", "c", "é", "ü"], rng.randrange(5))}
+
+
+def with_other_values(rng, value):
+    if isinstance(value, dict):
+        return {key: with_other_values(rng, own) for key, own in value.items()}
+    if isinstance(value, list):
+        return [with_other_values(rng, own) for own in value]
+    return json_value(rng, 1 if rng.random() < 0.1 else 0)
+
+
+def perhaps_torn(rng, line):
+    torn = line[: rng.randrange(len(line))] + rng.choice(["", FIRST_LINE])
+    return rng.choice([line] * 5 + [torn, FIRST_LINE[:-1] + "," + line[1:]])
+
+
+def assert_read_as_json_reads(vary, rng, lines):
+    lines, expected = [FIRST_LINE, FIRST_LINE, *lines], []
+    for row, line in enumerate(lines, 1):
+        try:
+            record = json.loads(line)
+        except ValueError:
+            continue
+        expected.append((row, as_cell(record, "a"), as_cell(record, "é"), as_cell(record, "b", "a long key")))
+    name = vary(rng.choice(["\n", "\r\n"]).join(lines), "a.jsonl", rng)
+    assert read(name, ("a", "é", "b.a long key"), rng.choice([list, reversed]), bad_rows="skip") == expected
+
+
 def test_lines_are_read_as_json_reads_them_and_torn_ones_are_not(vary):
     rng = random.Random(3)
     for _ in range(120):
-        lines = ['{"a": 1, "é": 1, "b": {"a long key": 1}}'] * 2
-        for _ in range(20):
-            record = {key: json_value(rng, 3) for key in rng.sample(["a", "b", "c", "é", "ü"], rng.randrange(5))}
-            spacing = rng.choice([(",", ":"), (" , ", " : ")])
-            line = json.dumps(record, ensure_ascii=rng.random() < 0.5, separators=spacing)
-            torn = line[: rng.randrange(len(line))] + rng.choice(["", lines[0]])
-            lines.append(rng.choice([line] * 5 + [torn, lines[0][:-1] + "," + line[1:]]))
-        expected = []
-        for row, line in enumerate(lines, 1):
-            try:
-                record = json.loads(line)
-            except ValueError:
-                continue
-            expected.append((row, as_cell(record, "a"), as_cell(record, "é"), as_cell(record, "b", "a long key")))
-        name = vary(rng.choice(["\n", "\r\n"]).join(lines), "a.jsonl", rng)
-        assert read(name, ("a", "é", "b.a long key"), rng.choice([list, reversed]), bad_rows="skip") == expected
+        styles = [
+            {"ensure_ascii": rng.random() < 0.5, "separators": rng.choice([",:", (" , ", " : ")])} for _ in range(20)
+        ]
+        assert_read_as_json_reads(vary, rng, [perhaps_torn(rng, json.dumps(json_record(rng), **own)) for own in styles])
+
+
+def test_lines_that_differ_only_in_their_values_or_in_one_key(vary):
+    rng = random.Random(4)
+    for _ in range(60):
+        record, spacing, lines = json_record(rng), rng.choice([",:", (" , ", " : ")]), []
+        for _ in range(40):
+            line = json.dumps(with_other_values(rng, record), ensure_ascii=False, separators=spacing)
+            renamed = line.replace(*rng.sample(['"a"', '"b"', '"a long key"', '"a long kez"'], 2), 1)
+            lines.append(rng.choice([line] * 5 + [renamed, perhaps_torn(rng, line), line + "}", ""]))
+        assert_read_as_json_reads(vary, rng, lines)
+
+
+def test_lines_with_thousands_of_values_and_lines_with_none(write):
+    long = [json.dumps({"vector": [i] * 3000, "a": i}) for i in range(3)]
+    cells = [cell for _, cell in read(write("\n".join(long + ["{}"] * 50_000 + long), "a.jsonl"), ("a",))]
+    assert cells == ["0", "1", "2", *[None] * 50_000, "0", "1", "2"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
