@@ -8,7 +8,6 @@ import numpy as np
 import polars as pl
 
 from streammetrics.errors import InputError, OptionError
-from streammetrics.kernels.compiling import Floats
 from streammetrics.options import Reading, Spec
 from streammetrics.sources.arrays import as_array, outputs
 from streammetrics.sources.source import Source, as_paths
@@ -65,19 +64,19 @@ class Arrays:
         raise OptionError(f"These arrays have {shape}, but the accumulator has {Shape.of(spec)}.")
 
     def by_model(self) -> list[ModelRows]:
-        weights = self._weights[0] if self._weights else NO_FLOATS
-        truths = self._truths * (len(self._predictions) // len(self._truths))
-        return [ModelRows(y, p, weights) for y, p in zip(truths, self._predictions, strict=True)]
+        weights = np.asarray(self._weights[0], np.float64) if self._weights else NO_FLOATS
+        truths = [np.asarray(y, np.float64) for y in self._truths] * (len(self._predictions) // len(self._truths))
+        return [
+            ModelRows(y, np.asarray(p, np.float64), weights) for y, p in zip(truths, self._predictions, strict=True)
+        ]
 
     def source(self, spec: Spec) -> pl.DataFrame:
         spread = spec.models[0].forecast.spread
         names = [*spec.y_true, *spec.y_pred[: len(self._predictions)], *filter(None, [spec.weight]), *spread]
         if len(set(names)) < len(names):
             raise OptionError("For arrays, `y_true`, `y_pred` and `weight` need names that differ.")
-        truths, predictions = map(_as_stored, (self._truths, self._predictions), self._given, strict=False)
-        return pl.DataFrame(
-            dict(zip(names, [*truths, *predictions, *self._weights, *self._spread.values()], strict=True))
-        )
+        columns = [*self._truths, *self._predictions, *self._weights, *self._spread.values()]
+        return pl.DataFrame(dict(zip(names, columns, strict=True)))
 
     def _with_form(self, spec: Spec, may_adapt: bool) -> Spec:
         if len(self._predictions) > 1:
@@ -162,9 +161,3 @@ def _same_names(names: list[Any], others: list[Any]) -> bool:
 
 def _column_names(given: Any) -> list[Any]:
     return list(getattr(given, "column_names" if hasattr(given, "num_columns") else "columns", ()))
-
-
-def _as_stored(columns: list[Floats], given: Any) -> list[np.ndarray]:
-    """Single precision is kept, since a tolerance allows for its rounding."""
-    single = str(getattr(given, "dtype", "")).lower().endswith("float32")
-    return [column.astype(np.float32) for column in columns] if single else list(columns)

@@ -63,14 +63,12 @@ def ordered_map[T, R](
     function: Callable[[T], R], items: Iterable[T], threads: int, on_stop: Callable[[], None] = lambda: None
 ) -> Generator[R]:
     """Like `map`. Items are drawn on the caller's thread, and errors surface in the items' order."""
+    _reuse_memory()
     items = iter(items)
     first = list(itertools.islice(items, 2 if threads > 1 else 0))
     if len(first) < 2:
         yield from map(function, itertools.chain(first, items))
         return
-    # Once it has freed a block this large, glibc reuses the memory of smaller ones. Until then it
-    # returns each batch's arrays to the system, and the next batch pays for fresh pages.
-    np.empty(30 << 20, dtype=np.uint8)
     pool = ThreadPoolExecutor(threads, thread_name_prefix="streammetrics")
     try:
         pending: deque[Future[R]] = deque(pool.submit(function, item) for item in first)
@@ -84,3 +82,12 @@ def ordered_map[T, R](
     finally:
         on_stop()
         pool.shutdown(cancel_futures=True)
+
+
+@functools.cache
+def _reuse_memory() -> None:
+    """Once it has freed a block this large, glibc reuses the memory of smaller ones.
+
+    Until then it returns each batch's arrays to the system, and the next batch pays for fresh pages.
+    """
+    np.empty(30 << 20, dtype=np.uint8)

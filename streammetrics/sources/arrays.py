@@ -1,4 +1,4 @@
-"""Arrays given by keyword, as float64 columns."""
+"""Arrays given by keyword, as columns of numbers."""
 
 import contextlib
 from typing import Any
@@ -16,10 +16,8 @@ def as_array(values: Any, name: str) -> NDArray[Any]:
     """Anything that NumPy can read, with NaN for what is masked."""
     try:
         if isinstance(values, np.ma.MaskedArray):
-            filled: NDArray[Any] = np.ma.filled(
-                values.astype(np.float64 if values.dtype.kind in "fiu" else object), np.nan
-            )
-            return filled
+            holding_nan = {"f": values.dtype, "i": np.float64, "u": np.float64}.get(values.dtype.kind, object)
+            return np.asarray(np.ma.filled(values.astype(holding_nan), np.nan))
         array = np.asarray(_readable(values))
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"`{name}` cannot be read as an array: {reason(error)}.") from None
@@ -40,8 +38,8 @@ def _readable(values: Any) -> Any:
     return values
 
 
-def outputs(values: Any, name: str) -> list[NDArray[np.float64]]:
-    """One contiguous column for each output."""
+def outputs(values: Any, name: str) -> list[NDArray[Any]]:
+    """One contiguous column for each output. Narrow types stay so, since a tolerance allows for their rounding."""
     if type(values) is np.ndarray and values.dtype == np.float64 and values.ndim == 1 and values.flags.c_contiguous:
         return [values]
     if isinstance(values, str):
@@ -56,7 +54,8 @@ def outputs(values: Any, name: str) -> list[NDArray[np.float64]]:
         array = np.array([_number(value, name, row) for (row, *_), value in np.ndenumerate(array)]).reshape(array.shape)
     if array.dtype.kind not in ("fiub" if name == "weight" else "fiu"):
         raise InputError(f"`{name}` holds {array.dtype}, which is not numeric.")
-    return [np.ascontiguousarray(column, dtype=np.float64) for column in (array.T if array.ndim == 2 else [array])]
+    kind = array.dtype.newbyteorder("=") if array.dtype.kind != "b" and array.itemsize <= 8 else np.float64
+    return [np.ascontiguousarray(column, dtype=kind) for column in (array.T if array.ndim == 2 else [array])]
 
 
 def _number(value: Any, name: str, row: int) -> float:

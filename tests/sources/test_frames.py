@@ -286,6 +286,21 @@ def test_narrow_floats_and_tensors_that_need_a_gradient(score, require, kind, wr
     assert sm.evaluate(y_true=[1, 1], y_pred=p)["mae"] == score({"y": [1, 1], "p": p})["mae"] == 1.25
 
 
+@pytest.mark.parametrize("kind", ["float16", "float32", ">f4"])
+@pytest.mark.parametrize("wrap", [np.asarray, np.ma.asarray, list, pd.DataFrame])
+def test_a_tolerance_allows_for_the_rounding_of_narrow_arrays(kind, wrap):
+    y, p = np.array([1.0, 2.0, 0.7, 3.0], kind), np.array([1.1, 2.1, 0.8, 3.2], kind)
+    assert sm.evaluate(y_true=wrap(y), y_pred=wrap(p), metrics="within@0.1")["within@0.1"] == 0.75
+
+
+@pytest.mark.parametrize("kind", ["uint8", ">i2", "int32", "uint64", "float16", "longdouble"])
+@pytest.mark.parametrize("rows", [2, 600_000])
+def test_arrays_of_any_type_are_subtracted_in_double_precision(kind, rows):
+    y, p = np.resize([200, 3], rows).astype(kind), np.resize([0, 255], rows).astype(kind)
+    result = sm.evaluate(y_true=y, y_pred=p, weight=np.full(rows, 2, kind))
+    assert (result["bias"], result["mse"]) == (26, (200**2 + 252**2) / 2)
+
+
 def test_run_end_encoding_is_read(groups):
     def runs(*values):
         return pa.RunEndEncodedArray.from_arrays([1, 3, 4], list(values))[1:]
