@@ -47,6 +47,7 @@ def test_columns_of_arrays_are_paired_outputs_and_merge_with_a_fresh_accumulator
     [
         ({"y_true": [1, 2, np.inf], "y_pred": [1, 2, 3]}, "row 3, column 'y_true': inf is infinite"),
         ({"y_true": [np.nan], "y_pred": [-np.inf]}, "row 1, column 'y_pred'"),
+        ({"y_true": [1, 2], "y_pred": np.float32([1, np.inf])}, "row 2, column 'y_pred': inf is infinite"),
         ({"y_true": [1, 2], "y_pred": [1]}, "differ in length"),
         ({"y_true": [1, "x"], "y_pred": [1, 2]}, "row 2, column 'y_true': 'x' is not a number"),
         ({"y_true": [1, 2], "y_pred": [1, 2], "weight": [1, -1]}, "row 2, column 'weight'"),

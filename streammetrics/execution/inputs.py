@@ -31,24 +31,28 @@ _MICROSECONDS = {"ms": 1e3, "us": 1.0, "ns": 1e-3}
 class Inputs:
     def __init__(self, spec: Spec, reading: Reading, preparation: Preparation, history: History | None) -> None:
         self._spec, self._missing, self._preparation, self._history = spec, reading.missing, preparation, history
-        self._wanted = layout_for(spec).inputs
+        layout = layout_for(spec)
+        self._wanted = layout.inputs
+        self._needs_doubles = bool(layout.inputs or layout.collected or spec.is_probabilistic)
         levels = sorted({float(each.detail) for each in self._wanted if each.role == Role.QUANTILE})
         forecasts = (each for model in spec.models for each in (model.forecast, model.rival) if each)
         self._readers = {forecast: ForecastReader(forecast, levels) for forecast in forecasts}
 
-    def by_model(self, rows: Rows) -> list[ModelRows]:
+    def by_model(self, rows: Rows, narrow: bool = False) -> list[ModelRows]:
+        """With `narrow`, float32 is left for the scoring kernel to widen, if nothing else computes with it."""
         spec, history = self._spec, self._history
+        numbers = rows.narrow_numbers if narrow and not self._needs_doubles else rows.numbers
         weights = rows.numbers(spec.weight, booleans=True) if spec.weight else NO_FLOATS
         times, origins = _ticks(rows.times), functools.partial(self._origins, rows.batch)
         scales = {truth: history.scales(rows.batch, truth) for truth in set(spec.y_true)} if history else {}
         rivals: dict[tuple[str, str], Point] = {}
         found = []
         for model in spec.models:
-            y = rows.numbers(self._preparation.truth_of(model))
-            own = rival = self._readers[model.forecast].read(rows.batch, rows.numbers, y)
+            y = numbers(self._preparation.truth_of(model))
+            own = rival = self._readers[model.forecast].read(rows.batch, numbers, y)
             if model.rival:
                 pair = model.truth, model.rival.point
-                rival = rivals[pair] = rivals.get(pair) or self._readers[model.rival].read(rows.batch, rows.numbers, y)
+                rival = rivals[pair] = rivals.get(pair) or self._readers[model.rival].read(rows.batch, numbers, y)
             self._refuse_missing(rows.batch, model, own)
             values = [
                 scales[model.truth][str(wanted.detail)]
@@ -61,8 +65,9 @@ class Inputs:
             found.append(ModelRows(y, own.p, weights, inputs, times, origins, medians))
         return found
 
-    def wrong_value(self, rows: Rows, models: list[ModelRows]) -> InputError:
+    def wrong_value(self, rows: Rows) -> InputError:
         """Locate what the kernel refused."""
+        models = self.by_model(rows)
         for name, values in rows.converted.items():
             if (infinite := np.isinf(values)).any():
                 return rows.batch.fault(int(infinite.argmax()), name, INFINITE)

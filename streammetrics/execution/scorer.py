@@ -63,11 +63,11 @@ class Scorer:
         rows = self._preparation.prepare(batch)
         if rows is None:
             return
-        models, thread = self._inputs.by_model(rows), threading.get_ident()
+        models, thread = self._inputs.by_model(rows, narrow=True), threading.get_ident()
         own = self._private.get(thread) or self._private.setdefault(thread, _ThreadTallies(self._layout, self._spec))
         slices = self._slices(own, rows)
         if not (self._add_by_key(own, rows, models, slices) if rows.keys else own.whole.add(models, slices=slices)):
-            raise self._inputs.wrong_value(rows, models)
+            raise self._inputs.wrong_value(rows)
         if rows.keys:
             self._check_budget(rows)
         if own.overall:

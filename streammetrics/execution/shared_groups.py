@@ -95,7 +95,8 @@ def _arranged(models: Sequence[ModelRows], cut: Partitioning) -> list[ModelRows]
 
     def arranged(values: np.ndarray) -> np.ndarray:
         if id(values) not in done:
-            done[id(values)] = cut.arranged(values) if values.size else values
+            wide = values.astype(np.float64) if values.dtype == np.float32 else values
+            done[id(values)] = cut.arranged(wide) if values.size else values
         return done[id(values)]
 
     return [

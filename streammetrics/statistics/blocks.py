@@ -2,8 +2,10 @@
 
 import math
 
-from streammetrics.kernels.compiling import Floats, Ints, Ints2, OutFloats, OutFloats2, Pointer, inner
-from streammetrics.kernels.intrinsics import LARGEST, call_at, floats_at
+import numpy as np
+
+from streammetrics.kernels.compiling import Bytes, Floats, Ints, Ints2, OutFloats, OutFloats2, Pointer, inner
+from streammetrics.kernels.intrinsics import LARGEST, address_of, call_at, floats_at
 from streammetrics.statistics.program import (
     ADDRESS,
     BLOCK,
@@ -14,6 +16,8 @@ from streammetrics.statistics.program import (
     OUT_ROW,
     STATUS,
     UNPAIRED_ROW,
+    WIDE_P,
+    WIDE_Y,
     P,
     W,
     Y,
@@ -26,8 +30,9 @@ WRONG, GAPS, COMPLETE = range(3)
 
 @inner
 def fill_block(
-    y: Floats,
-    p: Floats,
+    y: Bytes,
+    p: Bytes,
+    rows: int,
     w: Floats,
     inputs: Ints,
     start: int,
@@ -35,11 +40,15 @@ def fill_block(
     block: OutFloats2,
     before: int,
 ) -> int:
-    """With the rows from `start`. Returns what it holds now, given what it held `before`."""
-    count = min(BLOCK, len(y) - start)
+    """With the rows from `start`. Returns what it holds now, given what it held `before`.
+
+    `y` and `p` each have `rows` floats, of either precision.
+    """
+    count = min(BLOCK, rows - start)
+    ys, ps = _widened(y, rows, start, count, block[WIDE_Y]), _widened(p, rows, start, count, block[WIDE_P])
     # Most blocks are plain copies, but one with gaps is mostly followed by another.
-    is_copied = before == COMPLETE and _copy(y[start:], p[start:], w[start:], count, block)
-    holds = COMPLETE if is_copied else _load(y[start:], p[start:], w[start:] if len(w) else block[ONES], count, block)
+    is_copied = before == COMPLETE and _copy(ys, ps, w[start:], count, block)
+    holds = COMPLETE if is_copied else _load(ys, ps, w[start:] if len(w) else block[ONES], count, block)
     inputs_hold = COMPLETE
     for number in range(len(inputs)):
         values, out = floats_at(inputs[number], start), block[FIRST_INPUT + number]
@@ -57,6 +66,17 @@ def fill_block(
 
 
 @inner
+def _widened(values: Bytes, rows: int, start: int, count: int, room: OutFloats) -> Pointer:
+    """A block at a time, since a whole column of doubles would have to go through memory."""
+    if len(values) == 8 * rows:
+        return address_of(values.view(np.float64), start)
+    narrow = values.view(np.float32)[start:]
+    for i in range(count):
+        room[i] = narrow[i]
+    return address_of(room, 0)
+
+
+@inner
 def _run_step(step: Ints, count: int, block: OutFloats2) -> None:
     rows = step[FIRST_OPERAND:]
     a, b, c, d, e = block[rows[0]], block[rows[1]], block[rows[2]], block[rows[3]], block[rows[4]]
@@ -70,7 +90,7 @@ def _copy_row(row: Floats, out: OutFloats) -> None:
 
 
 @inner
-def _copy(y: Floats, p: Floats, w: Floats, count: int, block: OutFloats2) -> bool:
+def _copy(y: Pointer, p: Pointer, w: Floats, count: int, block: OutFloats2) -> bool:
     """Copy rows as they are, over those of a complete block. Returns whether all can be scored so."""
     ws, ys, ps = block[W], block[Y], block[P]
     odd = 0
@@ -85,7 +105,7 @@ def _copy(y: Floats, p: Floats, w: Floats, count: int, block: OutFloats2) -> boo
 
 
 @inner
-def _load(y: Floats, p: Floats, w: Floats, count: int, block: OutFloats2) -> int:
+def _load(y: Pointer, p: Pointer, w: Floats, count: int, block: OutFloats2) -> int:
     """Copy rows into the block, with harmless values in those that are not scored. Returns what it then holds."""
     ws, ys, ps, statuses = block[W], block[Y], block[P], block[STATUS]
     wrong = scored = 0

@@ -31,7 +31,10 @@ class Origin(NamedTuple):
 
 
 class ModelRows(NamedTuple):
-    """Some rows as one model has them. Missing values are NaN."""
+    """Some rows as one model has them. Missing values are NaN.
+
+    `y` and `p` may be float32, if there are no inputs and no collectors.
+    """
 
     y: Floats
     p: Floats

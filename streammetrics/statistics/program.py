@@ -23,8 +23,8 @@ BLOCK = 256  # rows, few enough for their terms to stay in the nearest cache
 TOTAL = BLOCK  # where, after a term's values, their sum goes
 STRIDE = BLOCK + 8  # keeps the rows of a block on cache lines, and out of each other's cache sets
 
-# The rows of a block: these five, the layout's inputs, its constants, and one for each term.
-W, Y, P, STATUS, ONES, FIRST_INPUT = range(6)
+# The rows of a block: these seven, the layout's inputs, its constants, and one for each term.
+W, Y, P, STATUS, ONES, WIDE_Y, WIDE_P, FIRST_INPUT = range(8)
 
 # The columns of a program's steps, and of its terms.
 ADDRESS, OUT_ROW, UNPAIRED_ROW, FIRST_OPERAND = range(4)

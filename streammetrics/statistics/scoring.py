@@ -8,8 +8,19 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from streammetrics.kernels.compiling import Floats, Ints, Ints2, OutFloats, OutFloats2, addresses_of, inner, kernel
+from streammetrics.kernels.compiling import (
+    Bytes,
+    Floats,
+    Ints,
+    Ints2,
+    OutFloats,
+    OutFloats2,
+    addresses_of,
+    inner,
+    kernel,
+)
 from streammetrics.statistics.blocks import GAPS, WRONG, fill_block
 from streammetrics.statistics.contract import NO_INTEGERS
 from streammetrics.statistics.program import BLOCK, STRIDE, Program
@@ -33,8 +44,8 @@ class Target(NamedTuple):
 
 def score(
     program: Program,
-    y: Floats,
-    p: Floats,
+    y: NDArray[np.floating],
+    p: NDArray[np.floating],
     w: Floats,
     inputs: Sequence[Floats],
     groups: Ints,
@@ -47,7 +58,7 @@ def score(
     Returns False if a row holds a wrong value; the targets are then spoilt.
     """
     block, code = _block(threading.get_ident(), program), (program.steps, program.terms, program.joint)
-    rows = y, p, w, addresses_of(inputs, len(y)) if inputs else NO_INTEGERS
+    rows = y.view(np.uint8), p.view(np.uint8), len(y), w, addresses_of(inputs, len(y)) if inputs else NO_INTEGERS
     if not len(groups) and not len(slices):
         return _score_together(*rows, *code, block, target.table[0])
     return _score_by_group(*rows, *code, program.lanes, block, groups, *target, slices, *slices_target)
@@ -76,8 +87,9 @@ def _block(thread: int, program: Program) -> OutFloats2:
 
 @kernel
 def _score_together(
-    y: Floats,
-    p: Floats,
+    y: Bytes,
+    p: Bytes,
+    rows: int,
     w: Floats,
     inputs: Ints,
     steps: Ints2,
@@ -87,18 +99,19 @@ def _score_together(
     row: OutFloats,
 ) -> bool:
     holds = GAPS
-    for start in range(0, len(y), BLOCK):
-        holds = fill_block(y, p, w, inputs, start, steps, block, holds)
+    for start in range(0, rows, BLOCK):
+        holds = fill_block(y, p, rows, w, inputs, start, steps, block, holds)
         if holds == WRONG:
             return False
-        reduce(block, terms, joint, 0, min(BLOCK, len(y) - start), True, len(w) > 0, row)
+        reduce(block, terms, joint, 0, min(BLOCK, rows - start), True, len(w) > 0, row)
     return True
 
 
 @kernel
 def _score_by_group(
-    y: Floats,
-    p: Floats,
+    y: Bytes,
+    p: Bytes,
+    rows: int,
     w: Floats,
     inputs: Ints,
     steps: Ints2,
@@ -114,9 +127,9 @@ def _score_by_group(
     slice_table: OutFloats2,
 ) -> bool:
     holds = GAPS
-    for start in range(0, len(y), BLOCK):
-        count = min(BLOCK, len(y) - start)
-        holds = fill_block(y, p, w, inputs, start, steps, block, holds)
+    for start in range(0, rows, BLOCK):
+        count = min(BLOCK, rows - start)
+        holds = fill_block(y, p, rows, w, inputs, start, steps, block, holds)
         if holds == WRONG:
             return False
         for column in range(-1, len(slices)):

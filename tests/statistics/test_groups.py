@@ -73,3 +73,20 @@ def test_groups_that_threads_share_equal_polars(monkeypatch):
     error = (pl.col("y_true") - pl.col("y_pred")).abs()
     expected = frame.group_by("id", "shop").agg(n=pl.len(), mae=error.mean(), max_error=error.max()).sort("id", "shop")
     assert_frame_equal(result.to_polars().select(expected.columns), expected, check_dtypes=False)
+
+
+@pytest.mark.parametrize("narrow", [["y_true"], ["y_pred"], ["y_true", "y_pred"]])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"weight": "y_true"}, {"by": "id"}, {"slices": "id"}, {"metrics": "median_ae,pearson"}, {"baseline": "id"}],
+    ids=str,
+)
+def test_single_precision_scores_as_its_values_do_in_double(monkeypatch, narrow, options):
+    monkeypatch.setattr("streammetrics.execution.scorer._MOST_PRIVATE_BYTES", 1)
+    random, rows = np.random.default_rng(0), 70_001
+    y, p = random.lognormal(0, 9, (2, rows))
+    p[1000:1100] = np.nan
+    single = pl.DataFrame({"id": np.arange(rows) % 9, "y_true": y, "y_pred": p}).cast(dict.fromkeys(narrow, pl.Float32))
+    double = single.cast(dict.fromkeys(narrow, pl.Float64))
+    ours, expected = (sm.evaluate(frame[3:], threads=3, **options).to_polars() for frame in (single, double))
+    assert_frame_equal(ours, expected, check_exact=True)
