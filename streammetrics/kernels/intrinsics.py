@@ -101,27 +101,22 @@ def floats_at(ir: Any, builder: Any, address: Any, offset: Any) -> Any:
 @operation(int)
 def add_lanes(ir: Any, builder: Any, target: Any, at: Any, *values: Any) -> Any:
     """target[at : at + LANES] += values, with one store."""
-    vector = ir.VectorType(ir.DoubleType(), LANES)(None)
-    for lane, value in enumerate(values):
-        vector = builder.insert_element(vector, value, ir.IntType(32)(lane))
-    _add_vector(builder, target, at, vector)
+    vectors = Vectors(ir, builder, LANES)
+    vectors.add_to(target, at, vectors.of(*values))
     return at
 
 
 @operation(int)
 def add_columns(ir: Any, builder: Any, a: Any, b: Any, c: Any, d: Any, first: Any, target: Any, *places: Any) -> Any:
     """For each of four columns from `first`, add its values in the rows a, b, c and d to the target, at its place."""
-    vector = ir.VectorType(ir.DoubleType(), LANES)
-    a, b, c, d = (builder.load(_place(builder, row, first, vector), align=8) for row in (a, b, c, d))
-
-    def picked(left: Any, right: Any, *lanes: int) -> Any:
-        return builder.shuffle_vector(left, right, ir.VectorType(ir.IntType(32), LANES)(lanes))
-
+    vectors = Vectors(ir, builder, LANES)
+    a, b, c, d = (vectors.load(row, first) for row in (a, b, c, d))
+    picked = vectors.picked
     even = picked(a, b, 0, 4, 2, 6), picked(c, d, 0, 4, 2, 6)
     odd = picked(a, b, 1, 5, 3, 7), picked(c, d, 1, 5, 3, 7)
     columns = picked(*even, 0, 1, 4, 5), picked(*odd, 0, 1, 4, 5), picked(*even, 2, 3, 6, 7), picked(*odd, 2, 3, 6, 7)
     for place, column in zip(places, columns, strict=True):
-        _add_vector(builder, target, place, column)
+        vectors.add_to(target, place, column)
     return first
 
 
@@ -132,9 +127,36 @@ def call_at(ir: Any, builder: Any, address: Any, *operands: Any) -> Any:
     return builder.call(builder.inttoptr(address, signature.as_pointer()), operands)
 
 
-def _add_vector(builder: Any, target: Any, at: Any, vector: Any) -> None:
-    place = _place(builder, target, at, vector.type)
-    builder.store(builder.fadd(builder.load(place, align=8), vector), place, align=8)
+class Vectors:
+    """Writes an operation's instructions on vectors of floats. Offsets and lanes may be constants."""
+
+    def __init__(self, ir: Any, builder: Any, lanes: int) -> None:
+        self._ir, self._builder, self._kind = ir, builder, ir.VectorType(ir.DoubleType(), lanes)
+
+    def of(self, *values: Any) -> Any:
+        vector = self._kind(None)
+        for lane, value in enumerate(values):
+            value = self._kind.element(value) if isinstance(value, float) else value
+            vector = self._builder.insert_element(vector, value, self._ir.IntType(32)(lane))
+        return vector
+
+    def picked(self, left: Any, right: Any, *lanes: int) -> Any:
+        """The lanes of `right` are numbered on from those of `left`."""
+        return self._builder.shuffle_vector(left, right, self._ir.VectorType(self._ir.IntType(32), len(lanes))(lanes))
+
+    def any(self, flags: Any) -> Any:
+        bits = self._ir.IntType(self._kind.count)
+        return self._builder.icmp_unsigned("!=", self._builder.bitcast(flags, bits), bits(0))
+
+    def load(self, floats: Any, at: Any) -> Any:
+        return self._builder.load(self._address(floats, at), align=8)
+
+    def add_to(self, floats: Any, at: Any, vector: Any) -> None:
+        total = self._builder.fadd(self.load(floats, at), vector, flags=["contract"])
+        self._builder.store(total, self._address(floats, at), align=8)
+
+    def _address(self, floats: Any, at: Any) -> Any:
+        return _place(self._builder, floats, self._ir.IntType(64)(at) if isinstance(at, int) else at, self._kind)
 
 
 def _place(builder: Any, array: Any, offset: Any, kind: Any) -> Any:

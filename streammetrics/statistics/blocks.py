@@ -68,12 +68,14 @@ def fill_block(
 @inner
 def _widened(values: Bytes, rows: int, start: int, count: int, room: OutFloats) -> Pointer:
     """A block at a time, since a whole column of doubles would have to go through memory."""
+    wide: Pointer = address_of(room, 0)
     if len(values) == 8 * rows:
-        return address_of(values.view(np.float64), start)
-    narrow = values.view(np.float32)[start:]
-    for i in range(count):
-        room[i] = narrow[i]
-    return address_of(room, 0)
+        wide = address_of(values.view(np.float64), start)
+    else:
+        narrow = values.view(np.float32)[start:]
+        for i in range(count):
+            wide[i] = narrow[i]
+    return wide
 
 
 @inner

@@ -25,7 +25,7 @@ from streammetrics.statistics.blocks import GAPS, WRONG, fill_block
 from streammetrics.statistics.contract import NO_INTEGERS
 from streammetrics.statistics.program import BLOCK, STRIDE, Program
 from streammetrics.statistics.reducing import reduce
-from streammetrics.statistics.scattering import scatter
+from streammetrics.statistics.scattering import ABREAST, LANES_ABREAST, scatter, scatter_abreast
 
 _SHORTEST_RUN = 12  # equal keys that are worth reducing together
 _STRIP = 64  # keys that are compared at once
@@ -126,16 +126,22 @@ def _score_by_group(
     slice_pending: OutFloats2,
     slice_table: OutFloats2,
 ) -> bool:
-    holds = GAPS
+    holds, may_go_abreast = GAPS, len(lanes) >= LANES_ABREAST and not joint
     for start in range(0, rows, BLOCK):
         count = min(BLOCK, rows - start)
         holds = fill_block(y, p, rows, w, inputs, start, steps, block, holds)
         if holds == WRONG:
             return False
-        for column in range(-1, len(slices)):
+        column = -1  # stands for the groups
+        while column < len(slices):
+            if column >= 0 and may_go_abreast and _are_scattered(slices[column : column + ABREAST], start, count):
+                scatter_abreast(block, terms, lanes, slices[column:], start, count, slice_pending, slice_table)
+                column += ABREAST
+                continue
             keys, pending, table = groups[start:], group_pending, group_table
             if column >= 0:
                 keys, pending, table = slices[column, start:], slice_pending, slice_table
+            column += 1
             changes = _changes(keys[:count])
             if changes * _SHORTEST_RUN > count:
                 scatter(block, terms, lanes, joint, keys, count, pending, table)
@@ -146,6 +152,15 @@ def _score_by_group(
                 reduce(block, terms, joint, low, high, not changes, len(w) > 0, table[keys[low] if len(keys) else 0])
                 low = high
     return True
+
+
+@inner
+def _are_scattered(groupings: Ints2, start: int, count: int) -> bool:
+    """Whether there are enough to go abreast, and none has runs that are worth reducing."""
+    scattered = 0
+    for own in range(len(groupings)):
+        scattered += _changes(groupings[own, start : start + count]) * _SHORTEST_RUN > count
+    return scattered == ABREAST
 
 
 @inner

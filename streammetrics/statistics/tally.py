@@ -11,8 +11,8 @@ from streammetrics.statistics.collectors import BY_GROUP, OVER_ALL_ROWS, Collect
 from streammetrics.statistics.contract import Statistic
 from streammetrics.statistics.layout import NEWEST_TIME, Layout
 from streammetrics.statistics.packing import Packed
+from streammetrics.statistics.pending import flush_into, flush_pending, pending_width
 from streammetrics.statistics.program import program_for
-from streammetrics.statistics.scattering import flush_into, flush_pending, pending_width
 from streammetrics.statistics.scoring import NO_SLICES, ONE_GROUP, Target, aligned_zeros, score
 from streammetrics.statistics.table import NO_KEYS, Table, group_in_order
 
