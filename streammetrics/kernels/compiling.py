@@ -37,6 +37,7 @@ IntPointer = Annotated[NDArray[np.int64], Address("int64")]
 
 _PACKAGE = __name__.partition(".")[0]
 _MOST_COMPILERS = 4  # each takes about 300 MB
+_NUMBER_BYTES = 2
 _kernels: list[Callable[..., Any]] = []
 _checking_bounds = os.environ.get("NUMBA_BOUNDSCHECK") == "1"
 
@@ -114,20 +115,22 @@ def compile_all(loops: Iterable[Callable[..., Any]] = ()) -> Path:
 def _compile_in_parallel(compilations: list[Callable[[], Any]]) -> None:
     """Fill the cache from several processes, where they can be forked: closures cannot be sent to fresh ones."""
 
-    def work_through(share: list[Callable[[], Any]]) -> None:
+    def work_through() -> None:
         with contextlib.suppress(Exception, KeyboardInterrupt):  # the parent meets the same, and reports it
-            for compilation in share:
-                compilation()
+            while number := os.read(queue, _NUMBER_BYTES):
+                compilations[int.from_bytes(number)]()
 
+    # Some take ten times as long as others, so each process draws its next from a pipe.
+    queue, inlet = os.pipe()
+    os.write(inlet, b"".join(number.to_bytes(_NUMBER_BYTES) for number in range(len(compilations))))
+    os.close(inlet)
     count = min(os.process_cpu_count() or 1, len(compilations), _MOST_COMPILERS) if sys.platform == "linux" else 0
-    children = [
-        multiprocessing.get_context("fork").Process(target=work_through, args=[compilations[first::count]], daemon=True)
-        for first in range(count)
-    ]
+    children = [multiprocessing.get_context("fork").Process(target=work_through, daemon=True) for _ in range(count)]
     for child in children:
         child.start()
     for child in children:
         child.join()
+    os.close(queue)
 
 
 def _import_kernels() -> None:
