@@ -49,3 +49,18 @@ def test_the_share_of_the_spread_that_is_unexplained_keeps_twelve_digits(truths,
         assert (r2 is None) == scored.is_empty()
         if r2 is not None:
             assert 1 - r2 == pytest.approx(float(unexplained_share(scored)), rel=1e-12)
+
+
+@pytest.mark.parametrize("weights", WEIGHTS)
+@pytest.mark.parametrize("truths", TRUTHS)
+def test_slices_that_are_added_abreast_keep_twelve_digits_too(truths, weights):
+    random, w = np.random.default_rng(0), WEIGHTS[weights]
+    y = TRUTHS[truths](random.normal(size=ROWS))
+    features = {name: random.integers(0, 2, ROWS) for name in "abcde"}
+    columns = {"y_true": y, "y_pred": y + 1e10 * random.normal(size=ROWS), "w": 1.0 if w is None else w}
+    rows = pl.DataFrame({**columns, **features})
+    scored = rows.filter(pl.col("y_true").is_not_nan(), pl.col("w") > 0)
+    slices = sm.evaluate(rows, slices=list(features), weight=None if w is None else "w").slices
+    assert slices.height == 10
+    for label, r2 in slices.select("slice", "r2").drop_nulls().iter_rows():
+        assert 1 - r2 == pytest.approx(float(unexplained_share(scored.filter(pl.sql_expr(label)))), rel=1e-12)

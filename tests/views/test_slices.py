@@ -91,6 +91,23 @@ def test_figures_equal_a_direct_evaluation_of_their_ranges():
     assert slices["excess"].is_sorted(descending=True)
 
 
+@pytest.mark.parametrize("metrics", [None, "mae", "mae,pearson", "mape,msle,smape,huber@1,within@1,max_error,wape,r2"])
+def test_columns_that_are_sliced_together_equal_their_groups(metrics):
+    random, count = np.random.default_rng(0), 5003
+    columns = {name: random.integers(0, 7, count) for name in "abcdefghijk"}
+    columns["f"].sort()
+    y = np.where(random.random(count) < 0.03, np.nan, random.poisson(6, count))
+    rows = pl.DataFrame({**columns, "y_true": y, "y_pred": random.gamma(6, 1, count)})
+    slices = sm.evaluate(rows, slices=list(columns), metrics=metrics).slices
+    for name in columns:
+        groups = sm.evaluate(rows, by=name, metrics=metrics).to_polars()
+        shared = [column for column in groups.columns if column in slices.columns]
+        assert len(shared) > 2
+        assert_frame_equal(
+            slices.filter(column=name).sort("slice").select(shared), groups.select(shared), rel_tol=1e-12
+        )
+
+
 def test_slices_are_the_same_after_any_split_and_from_any_file(here):
     rows = predicted(features(1), PLANTED["city"])
     expected = sm.evaluate(rows, slices="*").slices
