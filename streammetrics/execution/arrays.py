@@ -64,7 +64,7 @@ class Arrays:
         raise OptionError(f"These arrays have {shape}, but the accumulator has {Shape.of(spec)}.")
 
     def by_model(self) -> list[ModelRows]:
-        weights = np.asarray(self._weights[0], np.float64) if self._weights else NO_FLOATS
+        weights = self._weights[0] if self._weights else NO_FLOATS
         truths = [np.asarray(y, np.float64) for y in self._truths] * (len(self._predictions) // len(self._truths))
         return [
             ModelRows(y, np.asarray(p, np.float64), weights) for y, p in zip(truths, self._predictions, strict=True)

@@ -13,17 +13,18 @@ _ADDED_TYPE = 2  # how NumPy marks a type that another package has defined
 
 
 def as_array(values: Any, name: str) -> NDArray[Any]:
-    """Anything that NumPy can read, with NaN for what is masked."""
+    """Anything that NumPy can read, in a type that Polars has, with NaN for what is masked."""
     try:
         if isinstance(values, np.ma.MaskedArray):
             holding_nan = {"f": values.dtype, "i": np.float64, "u": np.float64}.get(values.dtype.kind, object)
-            return np.asarray(np.ma.filled(values.astype(holding_nan), np.nan))
+            values = np.ma.filled(values.astype(holding_nan), np.nan)
         array = np.asarray(_readable(values))
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"`{name}` cannot be read as an array: {reason(error)}.") from None
-    if array.dtype.isbuiltin == _ADDED_TYPE and np.can_cast(array.dtype, np.float64):
-        return array.astype(np.float64)  # bfloat16 and other narrow numbers
-    return array
+    is_added = array.dtype.isbuiltin == _ADDED_TYPE and np.can_cast(array.dtype, np.float64)  # such as bfloat16
+    if is_added or array.dtype.type is np.longdouble:
+        return array.astype(np.float64)
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
 def _readable(values: Any) -> Any:
@@ -39,7 +40,10 @@ def _readable(values: Any) -> Any:
 
 
 def outputs(values: Any, name: str) -> list[NDArray[Any]]:
-    """One contiguous column for each output. Narrow types stay so, since a tolerance allows for their rounding."""
+    """One contiguous column for each output. Weights become float64.
+
+    The others keep their type, which spares a copy and tells a tolerance how they were rounded.
+    """
     if type(values) is np.ndarray and values.dtype == np.float64 and values.ndim == 1 and values.flags.c_contiguous:
         return [values]
     if isinstance(values, str):
@@ -54,7 +58,7 @@ def outputs(values: Any, name: str) -> list[NDArray[Any]]:
         array = np.array([_number(value, name, row) for (row, *_), value in np.ndenumerate(array)]).reshape(array.shape)
     if array.dtype.kind not in ("fiub" if name == "weight" else "fiu"):
         raise InputError(f"`{name}` holds {array.dtype}, which is not numeric.")
-    kind = array.dtype.newbyteorder("=") if array.dtype.kind != "b" and array.itemsize <= 8 else np.float64
+    kind = np.float64 if name == "weight" else array.dtype
     return [np.ascontiguousarray(column, dtype=kind) for column in (array.T if array.ndim == 2 else [array])]
 
 

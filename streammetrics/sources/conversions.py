@@ -132,8 +132,7 @@ def _series(name: str, values: Any) -> pl.Series:
         and array.dtype != "M8[D]"
     ):
         array = array.astype(f"{array.dtype.kind}8[us]")  # Polars has no other units
-    native = np.float64 if array.dtype == np.longdouble else array.dtype.newbyteorder("=")
-    return pl.Series(name, array.astype(native, copy=False))
+    return pl.Series(name, array)
 
 
 def _from_objects(name: str, values: Sequence[Any]) -> pl.Series:

@@ -42,7 +42,7 @@ class Rows:
             self.converted[name] = floats(self.batch, name, booleans)
         return self.converted[name]
 
-    def narrow_numbers(self, name: str) -> Floats:
+    def narrow_numbers(self, name: str) -> np.ndarray:
         """The same, but float32 stays so."""
         column = self.batch.frame.get_column(name)
         return column.to_numpy() if column.dtype == pl.Float32 and not column.has_nulls() else self.numbers(name)

@@ -24,19 +24,19 @@ class Grid:
 
     def __init__(self) -> None:
         self.dropped = self._count = 0
-        self._bins = np.empty(MOST_BINS + 2, dtype=np.int64)  # full, it has one too many beside NO_VALUE
+        self._found = np.empty(MOST_BINS + 2, dtype=np.int64)  # bins; when full, one too many beside NO_VALUE
         self._slots = np.full(1 << _SLOT_BITS, _VACANT), np.empty(1 << _SLOT_BITS, dtype=np.int32)
 
     def place(self, values: Floats, next_slice: int, out: OutInts) -> Ints:
         """Fill in each value's slice. Returns the new bins, whose slices count up from `next_slice`."""
         values = np.ascontiguousarray(values)
         while True:
-            new = self._bins[self._count :]
-            found = _place(values, self.dropped, *self._slots, next_slice, new, out)
-            if found < len(new):
-                self._count += found
-                return np.array(new[:found])
-            self.dropped += bits_to_drop(self._bins[self._bins != NO_VALUE])
+            new = self._found[self._count :]
+            count = _place(values, self.dropped, *self._slots, next_slice, new, out)
+            if count < len(new):
+                self._count += count
+                return np.array(new[:count])
+            self.dropped += bits_to_drop(self._found[self._found != NO_VALUE])
             self._count = 0
             self._slots[0].fill(_VACANT)
 

@@ -40,11 +40,12 @@ def is_full(ir: Any, builder: Any, sums: Any, w: Any) -> Any:
 
 @operation(float)
 def add_truth(ir: Any, builder: Any, sums: Any, w: Any, y: Any) -> Any:
-    """Adds (1, w, w, w) (1, 1, dy, dy) (1, 1, 1, dy), lane by lane."""
+    """Adds 1, w, w dy and w dy² as one product of vectors. Every operation has a result, and this one's is unused."""
     vectors = Vectors(ir, builder, LANES)
     ones, dy = vectors.of(1.0, 1.0, 1.0, 1.0), builder.fsub(vectors.of(y, y, y, y), vectors.load(sums, _ROWS_LIMIT))
-    first_powers = builder.fmul(vectors.of(1.0, w, w, w), vectors.picked(ones, dy, 0, 1, 6, 7))
-    vectors.add_to(sums, _ROWS, builder.fmul(first_powers, vectors.picked(ones, dy, 0, 1, 2, 7), flags=["contract"]))
+    dy_in_last_two, dy_in_last = vectors.picked(ones, dy, 0, 1, 6, 7), vectors.picked(ones, dy, 0, 1, 2, 7)
+    first_powers = builder.fmul(vectors.of(1.0, w, w, w), dy_in_last_two)
+    vectors.add_to(sums, _ROWS, builder.fmul(first_powers, dy_in_last, flags=["contract"]))
     return w
 
 

@@ -301,6 +301,18 @@ def test_arrays_of_any_type_are_subtracted_in_double_precision(kind, rows):
     assert (result["bias"], result["mse"]) == (26, (200**2 + 252**2) / 2)
 
 
+@pytest.mark.parametrize("kind", ["longdouble", ">f8", ">f4", "float16", ">i4"])
+@pytest.mark.parametrize("wrap", [np.asarray, np.ma.asarray])
+def test_samples_and_columns_may_be_of_any_type(score, kind, wrap):
+    y, samples = wrap(np.array([1, 2], kind)), wrap(np.ones((2, 3), kind))
+    assert sm.evaluate(y_true=y, samples=samples)["mae"] == score({"y": y, "p": samples[:, 0]})["mae"] == 0.5
+
+
+def test_an_array_of_weights_is_widened_before_a_formula():
+    arrays = {"y_true": [1, 2], "y_pred": [1, 3], "weight": np.float32([1e20, 1e20])}
+    assert sm.evaluate(**arrays, derive={"weight": "weight * weight"})["mae"] == 0.5
+
+
 def test_run_end_encoding_is_read(groups):
     def runs(*values):
         return pa.RunEndEncodedArray.from_arrays([1, 3, 4], list(values))[1:]

@@ -43,7 +43,8 @@ _DEEPEST = 60  # a bit for each open bracket
 # A pattern has a row for the text before each value, and one for the rest of the line. These are its columns.
 _FIRST, _SIZE, _VALUE_COLUMN = range(3)
 _LONGEST_PATTERN = 2048
-_PATIENCE, _RETRY_EVERY = 3, 16  # lines: once so many in a row have strayed from their patterns, few try one
+# After three lines in a row have strayed from their patterns, only every sixteenth is tried against one.
+_PATIENCE, _RETRY_EVERY = 3, 16
 
 
 def room_for_pattern() -> OutInts2:
@@ -59,7 +60,7 @@ def cut_lines(data: NDArray[np.uint8], start: int, stop: int) -> Cut:
 
 @kernel
 def _find_lines(data: Bytes, start: int, stop: int, ends: OutSmallInts) -> int:
-    """Past the room in `ends`, this only counts them."""
+    """Returns how many there are, even if `ends` is too short for them."""
     count, ends[0] = 0, start - 1
     for base in range(start, stop, 64):
         lines = line_ends_at(data, base) & bits_below(stop - base)
@@ -88,7 +89,8 @@ def point_at_values(
 
     `last_seen` is room for a row number for each node, and starts at -1.
     """
-    length = strays = 0  # of the pattern; and the lines since one was followed
+    length = 0  # of the pattern
+    strays = 0  # lines since one followed its pattern
     for row in range(len(verdicts)):
         start, stop = int(ends[np.uint64(row)]) + 1, int(ends[np.uint64(row + 1)])
         is_worth_trying = length > 0 and (strays < _PATIENCE or row % _RETRY_EVERY == 0)
@@ -98,7 +100,8 @@ def point_at_values(
             verdicts[row] = BLANK
         else:
             length = _walk(data, start, stop, row, keys, spellings, last_seen, pattern, textual, escaped, views, valid)
-            verdicts[row], strays = GOOD if length else LEFT_TO_PYTHON, strays + 1
+            verdicts[row] = GOOD if length else LEFT_TO_PYTHON
+            strays += 1
             if length > len(pattern):
                 length = 0
 
@@ -133,7 +136,7 @@ def _same_text(data: OutBytes, one: int, other: int, size: int) -> bool:
         if word_at(data, one) != word_at(data, other):
             return False
         one, other, size = one + 8, other + 8, size - 8
-    return not (word_at(data, one) ^ word_at(data, other)) << (64 - 8 * size)
+    return bool((word_at(data, one) ^ word_at(data, other)) & bits_below(8 * size) == 0)
 
 
 @inner
@@ -151,7 +154,7 @@ def _walk(
     views: OutInts2,
     valid: OutInts2,
 ) -> int:
-    """Checks a whole line, and notes its pattern as far as there is room. Returns its length, or 0 to give up."""
+    """Checks a whole line and notes its pattern. Returns the rows that the pattern needs, or 0 to give up."""
     at = after_spaces(data, start)
     if data[at] != OPEN_OBJECT:
         return 0
