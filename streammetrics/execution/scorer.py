@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from streammetrics.errors import InputError
 from streammetrics.execution.inputs import Inputs
-from streammetrics.kernels.compiling import Ints2
+from streammetrics.kernels.compiling import SmallInts2
 from streammetrics.metrics.plan import layout_for
 from streammetrics.options import Spec
 from streammetrics.sources.batch import Batch
@@ -28,7 +28,7 @@ _MOST_PRIVATE_BYTES = 128 << 20
 _COPIES_ANYWAY = 2  # shared groups are held twice while they become one table
 
 Kinds = tuple[pl.DataType, ...]
-Slices = tuple[Tally, Ints2]  # with each row's slice in each column
+Slices = tuple[Tally, SmallInts2]  # with each row's slice in each column
 
 
 def _by_key(keyed: Sequence[tuple[KeyCoder, Partition]], threads: int) -> Table:

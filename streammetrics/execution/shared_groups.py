@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from streammetrics.kernels.compiling import Ints, Ints2
+from streammetrics.kernels.compiling import Ints, Ints2, SmallInts2
 from streammetrics.keys.index import Index
 from streammetrics.keys.partitioning import Partitioning, partition
 from streammetrics.keys.words import KeyCoder
@@ -35,7 +35,7 @@ class Partition:
         """By the tally, once it has room for all the index's keys."""
         return self.tally.nbytes + (self.index.size - self.tally.size) * self.tally.group_bytes
 
-    def add(self, groups: Ints, models: Sequence[ModelRows], slices: tuple[Tally, Ints2] | None = None) -> bool:
+    def add(self, groups: Ints, models: Sequence[ModelRows], slices: tuple[Tally, SmallInts2] | None = None) -> bool:
         """`groups` are the index's numbers. Returns False if a row holds a wrong value."""
         self.tally.grow(self.index.size, len(groups))
         return self.tally.add(models, groups, slices)
@@ -95,8 +95,7 @@ def _arranged(models: Sequence[ModelRows], cut: Partitioning) -> list[ModelRows]
 
     def arranged(values: np.ndarray) -> np.ndarray:
         if id(values) not in done:
-            wide = values.astype(np.float64) if values.dtype == np.float32 else values
-            done[id(values)] = cut.arranged(wide) if values.size else values
+            done[id(values)] = cut.arranged(values) if values.size else values
         return done[id(values)]
 
     return [

@@ -26,6 +26,7 @@ Floats2 = Annotated[NDArray[np.float64], Array("float64", 2)]
 Ints = Annotated[NDArray[np.int64], Array("int64")]
 Ints2 = Annotated[NDArray[np.int64], Array("int64", 2)]
 SmallInts = Annotated[NDArray[np.int32], Array("int32")]
+SmallInts2 = Annotated[NDArray[np.int32], Array("int32", 2)]
 OutBytes = Annotated[NDArray[np.uint8], Array("uint8", writable=True)]
 OutFloats = Annotated[NDArray[np.float64], Array("float64", writable=True)]
 OutFloats2 = Annotated[NDArray[np.float64], Array("float64", 2, writable=True)]
@@ -45,6 +46,11 @@ _checking_bounds = os.environ.get("NUMBA_BOUNDSCHECK") == "1"
 def inner[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Mark a function that only kernels call. Its arithmetic stays exactly as written."""
     return cast(Callable[P, R], Inner(function, ()))
+
+
+def apart[**P, R](function: Callable[P, R]) -> Callable[P, R]:
+    """Like `inner`, but it is called rather than inlined, so that its loop has all the registers to itself."""
+    return cast(Callable[P, R], Inner(function, (), is_inlined=False))
 
 
 def reordering[**P, R](function: Callable[P, R]) -> Callable[P, R]:

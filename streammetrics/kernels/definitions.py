@@ -35,8 +35,9 @@ SCALARS = (int, float, bool)
 class Inner:
     """A function that only kernels call, and the liberties that LLVM may take with its arithmetic."""
 
-    def __init__(self, function: Callable[..., Any], fastmath: tuple[str, ...]) -> None:
-        self.function, self.fastmath, self.__name__ = function, fastmath, function.__name__
+    def __init__(self, function: Callable[..., Any], fastmath: tuple[str, ...], is_inlined: bool = True) -> None:
+        self.function, self.fastmath, self.is_inlined = function, fastmath, is_inlined
+        self.__name__ = function.__name__
 
 
 class Operation:

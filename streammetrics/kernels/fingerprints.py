@@ -28,7 +28,7 @@ class _Walk:
             case int() | float() | str() | bytes() | None if not isinstance(value, np.generic):
                 return value
             case Inner():
-                return "inner", value.fastmath, self.describe(value.function, names)
+                return "inner", value.fastmath, value.is_inlined, self.describe(value.function, names)
             case Operation():
                 return "operation", value.result, value.reach, self.describe(value.emit, names)
             case types.FunctionType():

@@ -107,16 +107,26 @@ def add_lanes(ir: Any, builder: Any, target: Any, at: Any, *values: Any) -> Any:
 
 
 @operation(int)
-def add_columns(ir: Any, builder: Any, a: Any, b: Any, c: Any, d: Any, first: Any, target: Any, *places: Any) -> Any:
-    """For each of four columns from `first`, add its values in the rows a, b, c and d to the target, at its place."""
+def add_to_each(ir: Any, builder: Any, values: Any, first: Any, at: Any, *targets: Any) -> Any:
+    """target[at : at + LANES] += values[first : first + LANES], for each target."""
+    vectors = Vectors(ir, builder, LANES)
+    vector = vectors.load(values, first)
+    for target in targets:
+        vectors.add_to(target, at, vector)
+    return at
+
+
+@operation(int)
+def transpose(ir: Any, builder: Any, a: Any, b: Any, c: Any, d: Any, first: Any, out: Any, stride: Any) -> Any:
+    """Four columns of the rows a, b, c and d, from `first`, become rows of `out` that are `stride` apart."""
     vectors = Vectors(ir, builder, LANES)
     a, b, c, d = (vectors.load(row, first) for row in (a, b, c, d))
     picked = vectors.picked
     even = picked(a, b, 0, 4, 2, 6), picked(c, d, 0, 4, 2, 6)
     odd = picked(a, b, 1, 5, 3, 7), picked(c, d, 1, 5, 3, 7)
     columns = picked(*even, 0, 1, 4, 5), picked(*odd, 0, 1, 4, 5), picked(*even, 2, 3, 6, 7), picked(*odd, 2, 3, 6, 7)
-    for place, column in zip(places, columns, strict=True):
-        vectors.add_to(target, place, column)
+    for row, column in enumerate(columns):
+        vectors.store(out, builder.mul(stride, stride.type(row)), column)
     return first
 
 
@@ -144,16 +154,20 @@ class Vectors:
         """The lanes of `right` are numbered on from those of `left`."""
         return self._builder.shuffle_vector(left, right, self._ir.VectorType(self._ir.IntType(32), len(lanes))(lanes))
 
-    def any(self, flags: Any) -> Any:
+    def none(self, flags: Any, *lanes: int) -> Any:
+        """Whether the flags in all these lanes are off."""
         bits = self._ir.IntType(self._kind.count)
-        return self._builder.icmp_unsigned("!=", self._builder.bitcast(flags, bits), bits(0))
+        chosen = self._builder.and_(self._builder.bitcast(flags, bits), bits(sum(1 << lane for lane in lanes)))
+        return self._builder.icmp_unsigned("==", chosen, bits(0))
 
     def load(self, floats: Any, at: Any) -> Any:
         return self._builder.load(self._address(floats, at), align=8)
 
+    def store(self, floats: Any, at: Any, vector: Any) -> None:
+        self._builder.store(vector, self._address(floats, at), align=8)
+
     def add_to(self, floats: Any, at: Any, vector: Any) -> None:
-        total = self._builder.fadd(self.load(floats, at), vector, flags=["contract"])
-        self._builder.store(total, self._address(floats, at), align=8)
+        self.store(floats, at, self._builder.fadd(self.load(floats, at), vector, flags=["contract"]))
 
     def _address(self, floats: Any, at: Any) -> Any:
         return _place(self._builder, floats, self._ir.IntType(64)(at) if isinstance(at, int) else at, self._kind)

@@ -68,6 +68,8 @@ _OPTIONS = {
     "pipeline_class": _Drafter,
 }
 
+_APART = "kept_apart"  # in the name of a function that is not to be inlined
+
 _translated: dict[str, Any] = {}  # by fingerprint, so that kernels share the work on their callees
 
 
@@ -81,6 +83,9 @@ def translate(function: Callable[..., Any], signature: Signature, bounds_checked
         dispatcher = numba.njit(result(*arguments), fastmath=False, boundscheck=bounds_checked, **_OPTIONS)(bound)
     # Numba lets LLVM assume that signed sums never wrap, but work on bits relies on their doing so.
     module = llvm.parse_assembly(re.sub(r"= (add|sub) nsw ", r"= \1 ", dispatcher.inspect_llvm(arguments)))
+    for callee in module.functions:
+        if _APART in callee.name:
+            callee.add_function_attribute("noinline")
     (exported,) = (f for f in module.functions if not f.is_declaration and f.linkage == llvm.Linkage.external)
     return module, exported.name
 
@@ -130,7 +135,7 @@ def _for_numba(value: Any, names: list[str], checked: bool) -> Any:
     if isinstance(value, Inner | Operation):
         key = fingerprint(value, checked)
         if key not in _translated:
-            _translated[key] = _inlined(value, checked) if isinstance(value, Inner) else _intrinsic(value, checked)
+            _translated[key] = _callee(value, checked) if isinstance(value, Inner) else _intrinsic(value, checked)
         return _translated[key]
     if isinstance(value, types.ModuleType) and not is_library(value):
         module = types.ModuleType(value.__name__)
@@ -142,10 +147,12 @@ def _for_numba(value: Any, names: list[str], checked: bool) -> Any:
     return value
 
 
-def _inlined(inner: Inner, checked: bool) -> Any:
+def _callee(inner: Inner, checked: bool) -> Any:
     """Unlike `njit`, this compiles once for all constant arguments of a type. LLVM still folds them in."""
-    register = register_jitable(fastmath=set(inner.fastmath) or False, boundscheck=checked, **_OPTIONS)
-    return register(_rebound(inner.function, checked))
+    function, options = _rebound(inner.function, checked), _OPTIONS | {"forceinline": inner.is_inlined}
+    if not inner.is_inlined:
+        function.__qualname__ += _APART
+    return register_jitable(fastmath=set(inner.fastmath) or False, boundscheck=checked, **options)(function)
 
 
 def _intrinsic(operation: Operation, checked: bool) -> Any:

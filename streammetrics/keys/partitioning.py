@@ -1,7 +1,7 @@
 """Rows cut into partitions by a hash of their keys, so that equal keys meet and threads need not."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,7 +27,9 @@ class Partitioning(NamedTuple):
                 yield number, slice(starts[number], starts[number + 1])
 
     def arranged[Array: NDArray[Any]](self, values: Array) -> Array:
-        """A contiguous column of 8-byte values, or a matrix with a row for each such column, partition by partition."""
+        """A contiguous column, or a matrix with a row for each column, partition by partition."""
+        if values.itemsize != np.dtype(np.int64).itemsize:
+            return cast(Array, values.take(self.order, axis=-1))
         out: Array = np.empty_like(values)
         for column, target in zip(np.atleast_2d(values), np.atleast_2d(out), strict=True):
             _gather(column.view(np.int64), self.order, target.view(np.int64))

@@ -17,6 +17,7 @@ _SLOT_BITS = 12  # so few bins are nearly always found in their first slots
 _VACANT = np.iinfo(np.int64).max  # no number has these bits
 _STRIP = 64
 _AHEAD = 4 * _STRIP
+_SAMPLE = 8 * MOST_BINS
 
 
 class Grid:
@@ -26,19 +27,26 @@ class Grid:
         self.dropped = self._count = 0
         self._found = np.empty(MOST_BINS + 2, dtype=np.int64)  # bins; when full, one too many beside NO_VALUE
         self._slots = np.full(1 << _SLOT_BITS, _VACANT), np.empty(1 << _SLOT_BITS, dtype=np.int32)
+        self._strip = np.empty(_STRIP, dtype=np.int64)
 
-    def place(self, values: Floats, next_slice: int, out: OutInts) -> Ints:
+    def place(self, values: Floats, next_slice: int, out: OutSmallInts) -> Ints:
         """Fill in each value's slice. Returns the new bins, whose slices count up from `next_slice`."""
         values = np.ascontiguousarray(values)
         while True:
             new = self._found[self._count :]
-            count = _place(values, self.dropped, *self._slots, next_slice, new, out)
+            count = _place(values, self.dropped, *self._slots, next_slice, new, self._strip, out)
             if count < len(new):
                 self._count += count
                 return np.array(new[:count])
-            self.dropped += bits_to_drop(self._found[self._found != NO_VALUE])
-            self._count = 0
-            self._slots[0].fill(_VACANT)
+            self._coarsen(values[: 0 if self.dropped else _SAMPLE])
+
+    def _coarsen(self, sample: Floats) -> None:
+        """The bins so far call for only a bit or two, so the first step also looks at a sample."""
+        bins = np.concatenate([np.empty(len(sample), dtype=np.int64), self._found])
+        _find_bins(sample, self.dropped, bins[: len(sample)])
+        self.dropped += bits_to_drop(bins[bins != NO_VALUE])
+        self._count = 0
+        self._slots[0].fill(_VACANT)
 
 
 def lowest_of(bins: Ints, dropped: Ints | int) -> Floats:
@@ -57,16 +65,24 @@ def bits_to_drop(bins: Ints) -> int:
 
 @kernel
 def _place(
-    values: Floats, dropped: int, bins: OutInts, slices: OutSmallInts, next_slice: int, new: OutInts, out: OutInts
+    values: Floats,
+    dropped: int,
+    bins: OutInts,
+    slices: OutSmallInts,
+    next_slice: int,
+    new: OutInts,
+    strip: OutInts,
+    out: OutSmallInts,
 ) -> int:
     """`bins` and `slices` are by slot. Returns how many bins are `new`, and gives up once that array is full."""
     found = 0
     for start in range(0, len(values), _STRIP):
-        strip = out[start : start + _STRIP]  # holds bins, and then slices
-        _bin_values(values[start:], dropped, strip)
+        placed = out[start : start + _STRIP]
+        _bin_values(values[start:], dropped, strip[: len(placed)])
         for line in range(0, _STRIP, LINE):
             prefetch(values, start + _AHEAD + line)
-        for i in range(len(strip)):
+            prefetch(out, start + _AHEAD + line)
+        for i in range(len(placed)):
             own = strip[i]
             slot = np.uint64(own) * GOLDEN >> np.uint64(64 - _SLOT_BITS)
             while bins[slot] != own:
@@ -77,8 +93,13 @@ def _place(
                 found += 1
                 if found == len(new):
                     return found
-            strip[i] = slices[slot]
+            placed[i] = slices[slot]
     return found
+
+
+@kernel
+def _find_bins(values: Floats, dropped: int, out: OutInts) -> None:
+    _bin_values(values, dropped, out)
 
 
 @inner

@@ -4,6 +4,7 @@ A table's row is wide, and its compensated sums are slow. So each group also has
 flushed into the table when it has gathered enough rows. It holds sums for the moments, and then the terms.
 """
 
+import functools
 from typing import Any
 
 from streammetrics.kernels.compiling import Floats, Floats2, Ints, Ints2, OutFloats, OutFloats2, Pointer, inner, kernel
@@ -31,22 +32,26 @@ def pending_width(lanes: int, joint: bool) -> int:
 
 
 @operation(bool)
-def is_full(ir: Any, builder: Any, sums: Any, w: Any) -> Any:
-    """Whether a row of weight w would take the group past a limit. Those of a blank group are 0."""
-    pairs = Vectors(ir, builder, 2)
-    after = builder.fadd(pairs.load(sums, _ROWS), pairs.of(1.0, w))
-    return pairs.any(builder.fcmp_ordered(">", after, pairs.load(sums, _ROWS_LIMIT)))
+def add_truth(ir: Any, builder: Any, w: Any, y: Any, *groups: Any) -> Any:
+    """Adds 1, w, w dy and w dy² to each of these groups, as one product of vectors.
 
-
-@operation(float)
-def add_truth(ir: Any, builder: Any, sums: Any, w: Any, y: Any) -> Any:
-    """Adds 1, w, w dy and w dy² as one product of vectors. Every operation has a result, and this one's is unused."""
+    If that would take any past a limit, it adds to none and returns False. The limits of a blank group are 0.
+    """
     vectors = Vectors(ir, builder, LANES)
-    ones, dy = vectors.of(1.0, 1.0, 1.0, 1.0), builder.fsub(vectors.of(y, y, y, y), vectors.load(sums, _ROWS_LIMIT))
-    dy_in_last_two, dy_in_last = vectors.picked(ones, dy, 0, 1, 6, 7), vectors.picked(ones, dy, 0, 1, 2, 7)
-    first_powers = builder.fmul(vectors.of(1.0, w, w, w), dy_in_last_two)
-    vectors.add_to(sums, _ROWS, builder.fmul(first_powers, dy_in_last, flags=["contract"]))
-    return w
+    ones, weights, truths = vectors.of(1.0, 1.0, 1.0, 1.0), vectors.of(1.0, w, w, w), vectors.of(y, y, y, y)
+    totals, excesses = [], []
+    for sums in groups:
+        limits_and_pivots = vectors.load(sums, _ROWS_LIMIT)
+        dy = builder.fsub(truths, limits_and_pivots)
+        first_powers = builder.fmul(weights, vectors.picked(ones, dy, 0, 1, 6, 7))
+        added = builder.fmul(first_powers, vectors.picked(ones, dy, 0, 1, 2, 7), flags=["contract"])
+        totals.append(builder.fadd(vectors.load(sums, _ROWS), added, flags=["contract"]))
+        excesses.append(builder.fcmp_ordered(">", totals[-1], limits_and_pivots))
+    fits = vectors.none(functools.reduce(builder.or_, excesses), _ROWS, _WEIGHT)
+    with builder.if_then(fits, likely=True):
+        for sums, total in zip(groups, totals, strict=True):
+            vectors.store(sums, _ROWS, total)
+    return fits
 
 
 @inner
@@ -59,10 +64,11 @@ def add_prediction(sums: Pointer, w: float, y: float, p: float) -> None:
 def make_room(
     block: Floats2, row: int, terms: Ints2, joint: bool, first_lane: int, pending: OutFloats, target: OutFloats
 ) -> None:
-    """For this row of the block in a full group, whose rows are `pending` and `target`."""
+    """For this row of the block in a group, whose rows are `pending` and `target`, if it is full."""
     if pending[_ROWS] >= _MOST_ROWS:
         _flush(pending, terms, joint, first_lane, target)
-    _move_pivots(address_of(pending, 0), joint, block, row)
+    if pending[_ROWS] + 1 > pending[_ROWS_LIMIT] or pending[_WEIGHT] + block[W, row] > pending[_WEIGHT_LIMIT]:
+        _move_pivots(address_of(pending, 0), joint, block, row)
 
 
 @inner

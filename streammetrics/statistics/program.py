@@ -23,8 +23,8 @@ BLOCK = 256  # rows, few enough for their terms to stay in the nearest cache
 TOTAL = BLOCK  # where, after a term's values, their sum goes
 STRIDE = BLOCK + 8  # keeps the rows of a block on cache lines, and out of each other's cache sets
 
-# The rows of a block: these seven, the layout's inputs, its constants, and one for each term.
-W, Y, P, STATUS, ONES, WIDE_Y, WIDE_P, FIRST_INPUT = range(8)
+# The rows of a block: these eight, the layout's inputs, its constants, one for each term, and room for each lane.
+W, Y, P, STATUS, ONES, WIDE_Y, WIDE_P, WIDE_KEYS, FIRST_INPUT = range(9)
 
 # The columns of a program's steps, and of its terms.
 ADDRESS, OUT_ROW, UNPAIRED_ROW, FIRST_OPERAND = range(4)
@@ -78,7 +78,7 @@ def program_for(layout: Layout) -> Program:
         lanes=_ints(lanes),
         constants={ONES: 1.0} | {rows[constant]: constant for constant in constants},
         joint=layout.joint,
-        block_rows=FIRST_INPUT + len(filled),
+        block_rows=FIRST_INPUT + len(filled) + len(lanes),
     )
 
 

@@ -17,22 +17,25 @@ from streammetrics.kernels.compiling import (
     Ints2,
     OutFloats,
     OutFloats2,
+    OutInts,
+    SmallInts,
+    SmallInts2,
     addresses_of,
     inner,
     kernel,
 )
 from streammetrics.statistics.blocks import GAPS, WRONG, fill_block
 from streammetrics.statistics.contract import NO_INTEGERS
-from streammetrics.statistics.program import BLOCK, STRIDE, Program
+from streammetrics.statistics.program import BLOCK, STRIDE, WIDE_KEYS, Program
 from streammetrics.statistics.reducing import reduce
-from streammetrics.statistics.scattering import ABREAST, LANES_ABREAST, scatter, scatter_abreast
+from streammetrics.statistics.scattering import ABREAST, scatter, scatter_abreast
 
 _SHORTEST_RUN = 12  # equal keys that are worth reducing together
 _STRIP = 64  # keys that are compared at once
 _OWN_PAGES = 1 << 17  # floats
 
 ONE_GROUP = np.empty(0, dtype=np.int64)
-NO_SLICES = np.empty((0, 0), dtype=np.int64)
+NO_SLICES = np.empty((0, 0), dtype=np.int32)
 
 
 class Target(NamedTuple):
@@ -50,7 +53,7 @@ def score(
     inputs: Sequence[Floats],
     groups: Ints,
     target: Target,
-    slices: Ints2,
+    slices: SmallInts2,
     slices_target: Target,
 ) -> bool:
     """Add one model's rows to their groups, and to their slice of each column. The terms are worked out once.
@@ -58,7 +61,7 @@ def score(
     Returns False if a row holds a wrong value; the targets are then spoilt.
     """
     block, code = _block(threading.get_ident(), program), (program.steps, program.terms, program.joint)
-    rows = y.view(np.uint8), p.view(np.uint8), len(y), w, addresses_of(inputs, len(y)) if inputs else NO_INTEGERS
+    rows = _as_bytes(y), _as_bytes(p), len(y), w, addresses_of(inputs, len(y)) if inputs else NO_INTEGERS
     if not len(groups) and not len(slices):
         return _score_together(*rows, *code, block, target.table[0])
     return _score_by_group(*rows, *code, program.lanes, block, groups, *target, slices, *slices_target)
@@ -75,6 +78,13 @@ def aligned_zeros(rows: int, width: int) -> OutFloats2:
     room = np.zeros(rows * width + 8)
     start = -room.ctypes.data % 64 // 8
     return room[start : start + rows * width].reshape(rows, width)
+
+
+def _as_bytes(values: NDArray[np.floating]) -> Bytes:
+    """One kernel takes floats of either precision, and tells which by their size."""
+    if values.dtype not in (np.float32, np.float64):
+        raise TypeError(f"Truths and predictions must be float32 or float64, not {values.dtype}.")
+    return values.view(np.uint8)
 
 
 @functools.lru_cache(maxsize=64)
@@ -122,26 +132,23 @@ def _score_by_group(
     groups: Ints,
     group_pending: OutFloats2,
     group_table: OutFloats2,
-    slices: Ints2,
+    slices: SmallInts2,
     slice_pending: OutFloats2,
     slice_table: OutFloats2,
 ) -> bool:
-    holds, may_go_abreast = GAPS, len(lanes) >= LANES_ABREAST and not joint
+    holds, room = GAPS, block[WIDE_KEYS].view(np.int64)
+    abreast = 0 if joint else len(slices) - len(slices) % ABREAST
     for start in range(0, rows, BLOCK):
         count = min(BLOCK, rows - start)
         holds = fill_block(y, p, rows, w, inputs, start, steps, block, holds)
         if holds == WRONG:
             return False
-        column = -1  # stands for the groups
-        while column < len(slices):
-            if column >= 0 and may_go_abreast and _are_scattered(slices[column : column + ABREAST], start, count):
-                scatter_abreast(block, terms, lanes, slices[column:], start, count, slice_pending, slice_table)
-                column += ABREAST
-                continue
+        if abreast:
+            scatter_abreast(block, terms, lanes, slices[:abreast], start, count, slice_pending, slice_table)
+        for column in range(abreast, len(slices) + 1):  # one past the last stands for the groups
             keys, pending, table = groups[start:], group_pending, group_table
-            if column >= 0:
-                keys, pending, table = slices[column, start:], slice_pending, slice_table
-            column += 1
+            if column < len(slices):
+                keys, pending, table = _widened(slices[column, start:], room[:count]), slice_pending, slice_table
             changes = _changes(keys[:count])
             if changes * _SHORTEST_RUN > count:
                 scatter(block, terms, lanes, joint, keys, count, pending, table)
@@ -155,12 +162,10 @@ def _score_by_group(
 
 
 @inner
-def _are_scattered(groupings: Ints2, start: int, count: int) -> bool:
-    """Whether there are enough to go abreast, and none has runs that are worth reducing."""
-    scattered = 0
-    for own in range(len(groupings)):
-        scattered += _changes(groupings[own, start : start + count]) * _SHORTEST_RUN > count
-    return scattered == ABREAST
+def _widened(keys: SmallInts, room: OutInts) -> Ints:
+    for i in range(len(room)):
+        room[i] = keys[i]
+    return room
 
 
 @inner

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from streammetrics.kernels.compiling import Floats, Ints, OutInts
+from streammetrics.kernels.compiling import Floats, Ints, OutSmallInts, SmallInts2
 from streammetrics.keys.groups import Grouper
 from streammetrics.keys.index import Index, examples_of
 from streammetrics.keys.values import as_text
@@ -60,12 +60,12 @@ class SliceNumbers:
         self._texts: dict[str, dict[str | None, int]] = {column: {} for column in columns}
         self._left_out: dict[str, int] = {}
 
-    def number(self, by_column: Iterable[list[Cells]], count: int) -> np.ndarray:
+    def number(self, by_column: Iterable[list[Cells]], count: int) -> SmallInts2:
         """For each column, each row's slice."""
-        out = np.empty((len(self._columns), count), dtype=np.int64)
+        out = np.empty((len(self._columns), count), dtype=np.int32)
         for column, kinds, own in zip(self._columns, by_column, out, strict=True):
             for cells in kinds:
-                slices = own if cells.rows is None else np.empty(len(cells.rows), dtype=np.int64)
+                slices = own if cells.rows is None else np.empty(len(cells.rows), dtype=np.int32)
                 if not self._place(column, cells, slices):
                     slices[:] = self._leave_out(column)
                 if cells.rows is not None:
@@ -84,7 +84,7 @@ class SliceNumbers:
         )
         return pl.DataFrame(dict(zip(KEYS, values, strict=True)), KEYS)
 
-    def _place(self, column: str, cells: Cells, out: OutInts) -> bool:
+    def _place(self, column: str, cells: Cells, out: OutSmallInts) -> bool:
         """Fill in each cell's slice, unless the column is to be left out."""
         if cells.kind == Kind.LEFT_OUT or column in self._left_out:
             return False
@@ -92,11 +92,11 @@ class SliceNumbers:
             return self._place_texts(column, cells.values, out)
         grid = self._grids[column, cells.kind]
         if len(new := grid.place(cells.values, self.size, out)):
-            kinds = np.where(new == NO_VALUE, Kind.NULL, cells.kind)
+            kinds = np.where(new == NO_VALUE, int(Kind.NULL), int(cells.kind))
             self._add(_Keys(column, kinds, grid.dropped, new, [None] * len(new)))
         return True
 
-    def _place_texts(self, column: str, texts: pl.Series, out: OutInts) -> bool:
+    def _place_texts(self, column: str, texts: pl.Series, out: OutSmallInts) -> bool:
         grouper, known = Grouper(1), self._texts[column]
         places = grouper.number([texts])
         distinct = as_text(grouper.keys().to_series()).cast(pl.String)
@@ -106,7 +106,8 @@ class SliceNumbers:
             known.update(zip(new, itertools.count(self.size)))
             kinds = np.array([Kind.NULL if text is None else Kind.TEXT for text in new])
             self._add(_Keys(column, kinds, 0, np.zeros_like(kinds), new))
-        np.take([known[text] for text in distinct], places, out=out, mode="clip")  # a check would cost a copy
+        slices = np.array([known[text] for text in distinct], dtype=out.dtype)
+        slices.take(places, out=out, mode="clip")  # a check would cost a copy
         return len(known) - (None in known) <= MOST_TEXTS
 
     def _leave_out(self, column: str) -> int:
@@ -124,10 +125,10 @@ def on_one_grid(tables: Sequence[Table]) -> Table:
     """One table, with each column's rows on the finest grid that has few enough bins, and equal slices merged."""
     keys = pl.concat(table.keys.cast(KEYS) for table in tables)  # type: ignore[arg-type]
     kinds, dropped, bins = (keys[name].to_numpy().copy() for name in ("kind", "dropped", "bin"))
-    columns, texts = (keys[name].rank("dense").fill_null(0).to_numpy().astype(np.int64) for name in ("column", "text"))
+    columns, texts = _numbered(keys["column"]), _numbered(keys["text"])
     by_column = np.argsort(columns, kind="stable")
     for own in np.split(by_column, np.flatnonzero(np.diff(columns[by_column])) + 1):
-        if np.count_nonzero(np.unique(texts[own])) > MOST_TEXTS or (kinds[own] == Kind.LEFT_OUT).any():
+        if np.count_nonzero(np.bincount(texts[own])[1:]) > MOST_TEXTS or (kinds[own] == Kind.LEFT_OUT).any():
             kinds[own] = Kind.LEFT_OUT
         for kind in np.flatnonzero(np.bincount(kinds[own])[: Kind.TEXT]):
             alike = own[kinds[own] == kind]
@@ -141,3 +142,9 @@ def on_one_grid(tables: Sequence[Table]) -> Table:
     text = keys["text"].set(pl.Series(~is_text), None) if is_text.any() else None
     keys = keys.with_columns(kind=kinds, dropped=dropped, bin=bins, text=text)
     return combine_into(tables, targets, keys[examples_of(targets, index.size)])
+
+
+def _numbered(texts: pl.Series) -> Ints:
+    """From 1, with 0 for null. Equal texts mostly come in runs, and only the runs are compared."""
+    lengths, values = texts.rle().struct.unnest()
+    return values.rank("dense").fill_null(0).to_numpy().astype(np.int64).repeat(lengths.to_numpy())

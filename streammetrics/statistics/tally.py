@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import polars as pl
 
-from streammetrics.kernels.compiling import Ints, Ints2, OutFloats2
+from streammetrics.kernels.compiling import Ints, OutFloats2, SmallInts2
 from streammetrics.resources.threads import ordered_map
 from streammetrics.statistics.collectors import BY_GROUP, OVER_ALL_ROWS, Collector, ModelRows
 from streammetrics.statistics.contract import Statistic
@@ -54,7 +54,7 @@ class Tally:
         self.size = size
 
     def add(
-        self, models: Sequence[ModelRows], groups: Ints = ONE_GROUP, slices: tuple[Tally, Ints2] | None = None
+        self, models: Sequence[ModelRows], groups: Ints = ONE_GROUP, slices: tuple[Tally, SmallInts2] | None = None
     ) -> bool:
         """`slices` are more groupings, which share the work on each row, and each row's group in each.
 
@@ -67,9 +67,10 @@ class Tally:
                 self._program, rows.y, rows.p, rows.w, rows.inputs, groups, self._targets[model], others, also
             ):
                 return False
-            self._collect(model, rows, [groups])
-            if other:
-                other._collect(model, rows, list(others))
+            self._collect(model, rows, groups)
+            if other and other._collectors:
+                for column in others:
+                    other._collect(model, rows, column.astype(np.int64))
         return True
 
     def table(self, keys: pl.DataFrame = NO_KEYS) -> Table:
@@ -116,10 +117,9 @@ class Tally:
 
         list(ordered_map(flush, range(shares), shares))
 
-    def _collect(self, model: int, rows: ModelRows, groupings: list[Ints]) -> None:
+    def _collect(self, model: int, rows: ModelRows, groups: Ints) -> None:
         for collectors in self._collectors.values():
-            for groups in groupings:
-                collectors[model].add(rows, groups, self.size)
+            collectors[model].add(rows, groups, self.size)
 
 
 class OverallTally:
