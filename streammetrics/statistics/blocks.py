@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from streammetrics.kernels.compiling import Bytes, Floats, Ints, Ints2, OutFloats, OutFloats2, Pointer, inner
-from streammetrics.kernels.intrinsics import LARGEST, address_of, call_at, floats_at
+from streammetrics.kernels.intrinsics import LARGEST, LINE, address_of, call_at, floats_at, prefetch
 from streammetrics.statistics.program import (
     ADDRESS,
     BLOCK,
@@ -26,6 +26,8 @@ from streammetrics.statistics.term import HARMLESS, NO_PREDICTION, NO_TRUTH, SCO
 
 # What a block holds: a value that is refused, some rows that are not scored, or only rows that are.
 WRONG, GAPS, COMPLETE = range(3)
+
+_PART_BYTES = 704  # a third of a block's doubles, since the default metrics take three steps
 
 
 @inner
@@ -58,11 +60,22 @@ def fill_block(
     # The first step counts rows by status, which comes out the same for every complete block.
     first_step = 1 if is_copied and count == BLOCK else 0
     for i in range(first_step, len(steps)):
+        _fetch_part(y, rows, start + BLOCK, i - first_step)
+        _fetch_part(p, rows, start + BLOCK, i - first_step)
         if inputs_hold == COMPLETE and steps[i, UNPAIRED_ROW] != NO_ROW:
             _copy_row(block[steps[i, UNPAIRED_ROW]], block[steps[i, OUT_ROW]])
         else:
             _run_step(steps[i], count, block)
     return holds
+
+
+@inner
+def _fetch_part(values: Bytes, rows: int, start: int, part: int) -> None:
+    """Of the block at `start`. Asked for all at once, the lines would stall the processor."""
+    first = start * (8 if len(values) == 8 * rows else 4) + part * _PART_BYTES
+    if part * _PART_BYTES < 8 * BLOCK:
+        for offset in range(0, _PART_BYTES, 8 * LINE):
+            prefetch(values, first + offset)
 
 
 @inner
