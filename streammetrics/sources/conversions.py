@@ -20,6 +20,7 @@ from streammetrics.sources.arrays import as_array
 from streammetrics.sources.batch import SMALL_ROWS
 from streammetrics.sources.offsets import has_odd_offset, on_own_calendar
 
+_TRIAL_ROWS = 256
 _MISFITS = (TypeError, ValueError, OverflowError, RuntimeError, pl.exceptions.PolarsError)
 Chooser = Callable[[Sequence[str]], dict[str, int]]  # from a table's names to the wanted ones and their places
 
@@ -45,8 +46,20 @@ def from_arrow(table: Any, columns: dict[str, int]) -> pl.DataFrame:
 
 
 def plain_series(name: str, array: Any) -> pl.Series:
-    """Of texts or integers, by Arrow's C interface. Given the array itself, Polars would import pyarrow.compute."""
+    """Of a simple type, by Arrow's C interface. Given the array itself, Polars would import pyarrow.compute."""
     return pl.Series(SimpleNamespace(__arrow_c_array__=array.__arrow_c_array__)).alias(name)
+
+
+def parsed(name: str, texts: Any, kind: Any) -> pl.Series | None:
+    """An Arrow array of texts as floats or times, or None if any is not one. Arrow is quicker at this than Polars."""
+    batch = pa.RecordBatch.from_arrays([texts], [name])
+    # A reader casts without importing pyarrow.compute. Each failure is slow, so the first rows go ahead on their own.
+    reader = pa.RecordBatchReader.from_batches(batch.schema, [batch.slice(0, _TRIAL_ROWS), batch])
+    try:
+        _, whole = reader.cast(pa.schema([(name, kind)]))
+    except pa.ArrowInvalid:
+        return None
+    return plain_series(name, whole.column(0))
 
 
 def _unknown_to_polars(name: str, kind: Any, column: Any) -> pl.Series | None:

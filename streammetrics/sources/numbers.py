@@ -19,6 +19,7 @@ _SPACES = " '\u2019\u00a0\u202f\u2009"  # which, like apostrophes, can only sepa
 _CURRENCIES = "$€£¥₹"
 _AMBIGUOUS = rf"^[\s{_CURRENCIES}(+−-]*[1-9]\d{{0,2}}[.,]\d{{3}}[\s{_CURRENCIES})-]*$"
 _FULL_WIDTH = {chr(ord(character) + 0xFEE0): character for character in "0123456789.+-"}
+_C_NAN = r"^[+-]?nan\([a-z0-9_]*\)$"  # such as -nan(ind) on Windows. Arrow reads these as NaN too.
 _EVIDENCE_ROWS = 1000
 _IN_NUMPY = pl.Float64 | pl.Float32 | pl.Int64 | pl.Int32
 
@@ -121,7 +122,8 @@ def read_numbers(text: pl.Series, mark: Mark) -> tuple[pl.Series, pl.Series]:
         return numbers, pl.Series(dtype=pl.UInt32)
     rows = (numbers.is_null() & text.is_not_null()).arg_true()
     cells = text.gather(rows)
-    rows_with_values = ~cells.str.strip_chars().str.to_lowercase().is_in(MISSING)
+    spelled = cells.str.strip_chars().str.to_lowercase()
+    rows_with_values = ~(spelled.is_in(MISSING) | spelled.str.contains(_C_NAN))
     rows, cells = rows.filter(rows_with_values), cells.filter(rows_with_values)
     if not len(rows):
         return numbers, rows

@@ -16,6 +16,7 @@ from streammetrics.keys.buckets import bucket_starts, zone_of
 from streammetrics.keys.values import as_text, is_text
 from streammetrics.options.spans import DAY, Span
 from streammetrics.sources.batch import Batch
+from streammetrics.sources.conversions import parsed
 from streammetrics.sources.numbers import MISSING, Mark, number_column, read_numbers
 lazy from streammetrics.sources.dates import Order, is_either_way, order_question, shown_order, written_times
 
@@ -149,11 +150,7 @@ def _parse_iso(text: pl.Series) -> pl.Series | None:
     """Arrow parses ISO 8601 six times faster than Polars, and never guesses."""
     first = text.first(ignore_nulls=True)
     kind = pa.timestamp("us", "UTC" if re.search(_OFFSET, str(first)) else None)
-    try:
-        pa.scalar(first, pa.string()).cast(kind)  # Arrow is slow to fail on every row
-        return pl.Series(text.name, text.to_arrow().cast(kind))
-    except pa.ArrowInvalid:
-        return None
+    return parsed(text.name, text.to_arrow(), kind)
 
 
 @dataclass(frozen=True)

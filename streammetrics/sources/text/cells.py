@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from streammetrics.errors import Place
 from streammetrics.kernels.compiling import OutBytes, OutInts, inner
 from streammetrics.kernels.intrinsics import word_at
-from streammetrics.sources.conversions import plain_series
+from streammetrics.sources.conversions import parsed, plain_series
 from streammetrics.sources.text.blocks import PADDING, not_utf8
 
 _SHORT = 12  # bytes that a view holds itself
@@ -45,9 +45,15 @@ class Cells:
         self.valid = np.zeros((columns, rows // 64 + 1), np.int64)
         self._data, self._rows = data, rows
 
-    def borrowed(self, column: int, name: str) -> pl.Series:
-        """Good only for a cast to numbers: its bytes are unchecked, and it keeps the whole block in memory."""
-        return plain_series(name, self._array(column, self._data))
+    def floats(self, column: int, name: str) -> pl.Series | None:
+        """None unless each cell is null or a plain number."""
+        return parsed(name, self._array(column, self._data), pa.float64())
+
+    def integers(self, column: int, name: str) -> pl.Series | None:
+        """As floats. None unless each cell is null or a plain integer."""
+        text = plain_series(name, self._array(column, self._data))
+        numbers = text.cast(pl.Int64, strict=False)
+        return numbers.cast(pl.Float64) if numbers.null_count() == text.null_count() else None
 
     def text(self, column: int, name: str, place: Callable[[int], Place], fleeting: bool) -> tuple[pl.Series, bool]:
         """The column, and whether it is all ASCII. Unless it is `fleeting`, it has no need of the block."""

@@ -57,10 +57,8 @@ class Converter:
         """A column of numbers, if one cast can read them all."""
         if name not in self._request.numbers:
             return None
-        text = cells.borrowed(column, name)
         # Until the decimal mark is known, 1.200 may have a thousands separator.
-        numbers = text.cast(pl.Float64 if self._mark == Mark.POINT else pl.Int64, strict=False)
-        return numbers.cast(pl.Float64) if numbers.null_count() == text.null_count() else None
+        return cells.floats(column, name) if self._mark == Mark.POINT else cells.integers(column, name)
 
     def batch(self, columns: list[pl.Series], position: int, height: int, keep: NDArray[np.bool_] | None) -> Batch:
         """A number column with a bad cell stays text, since `where` may yet leave that row out."""

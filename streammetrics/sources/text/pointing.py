@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from streammetrics.kernels.compiling import Ints, OutBytes, OutInts, OutInts2, SmallInts, inner, kernel
-from streammetrics.kernels.intrinsics import matches, trailing_zeros
+from streammetrics.kernels.compiling import Ints, OutBytes, OutInts, OutInts2, SmallInts, apart, inner, kernel
+from streammetrics.kernels.intrinsics import matches, prefetch, trailing_zeros
 from streammetrics.sources.text.cells import Cells, point_at
 from streammetrics.sources.text.dialect import Dialect
 from streammetrics.sources.text.marks import clear_mark, next_mark, past_marks
-from streammetrics.sources.text.shape import BACKSLASH, BLANK, CR, GOOD, QUOTE, RAGGED, SPACE, CutCells
+from streammetrics.sources.text.shape import AHEAD, BACKSLASH, BLANK, CR, GOOD, QUOTE, RAGGED, SPACE, CutCells
 
 _TILE = 128  # rows, whose text stays in the nearest cache from one column to the next
 _LEFT_OUT = -1  # the cursor of a row that is blank or faulty
@@ -67,7 +67,7 @@ def _point_at_cells(
                 _point_at_odd_cell(data, low + odd[i], own_views, valid[column])
 
 
-@inner
+@apart
 def _start_rows(
     data: OutBytes,
     ends: SmallInts,
@@ -85,6 +85,7 @@ def _start_rows(
     for i in range(rows):
         row = np.uint64(low + i)
         cursors[i] = start = ends[row] + 1
+        prefetch(data, start + AHEAD)
         byte = data[np.uint64(start)]
         if byte == QUOTE:
             byte = data[np.uint64(start + 1)]
@@ -125,7 +126,7 @@ def _skip_cells(marks: OutInts, skipped: int, rows: int, cursors: OutInts) -> No
             cursors[i] = past_marks(marks, cursors[i], skipped)
 
 
-@inner
+@apart
 def _point_at_plain_cells(
     data: OutBytes, marks: OutInts, low: int, rows: int, cursors: OutInts, odd: OutInts, views: OutInts
 ) -> int:

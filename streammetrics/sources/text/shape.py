@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from streammetrics.kernels.compiling import Bytes, OutBytes, OutInts, OutSmallInts, inner, kernel
-from streammetrics.kernels.intrinsics import count_ones, matches, trailing_zeros
+from streammetrics.kernels.compiling import Bytes, OutBytes, OutInts, OutSmallInts, apart, inner, kernel
+from streammetrics.kernels.intrinsics import count_ones, matches, prefetch, trailing_zeros
 from streammetrics.sources.text import blocks
 from streammetrics.sources.text.marks import bits_below, clear_marks, room_for_marks, set_mark
 from streammetrics.sources.text.relay import Cut
@@ -18,6 +18,7 @@ from streammetrics.sources.text.relay import Cut
 QUOTE, BACKSLASH, LF, CR, SPACE = b'"\\\n\r '
 GOOD, BLANK, RAGGED, UNBALANCED, UNCLOSED = range(5)  # verdicts on a row
 ANY_WIDTH = 0
+AHEAD = 4096  # bytes by which fetching leads reading, since a block does not fit in a core's cache
 SHORT_ROW = 8  # bytes; few files have shorter rows on average
 
 _UNDECIDED = -1  # the row's quote may close in text that is yet to come
@@ -84,7 +85,7 @@ def _find_ends(
         ends[rows], cells_before[rows] = end, cells_before[rows - 1] + count
 
 
-@inner
+@apart
 def _find_regular_ends(
     data: Bytes, stop: int, separator: int, marks: OutInts, ends: OutSmallInts, cells_before: OutSmallInts, rows: int
 ) -> int:
@@ -95,6 +96,7 @@ def _find_regular_ends(
     earlier_marks = marks[np.uint64(base >> 6)] & ~ahead
     inside = 0  # all ones if the previous 64 bytes ended inside quotes
     while base < stop and rows + _SPARE <= len(ends):
+        prefetch(data, base + AHEAD)
         usable, odd = ahead, 0
         lines, quotes = line_ends_at(data, base), matches(data, base, QUOTE) & ahead
         found = matches(data, base, separator) | lines

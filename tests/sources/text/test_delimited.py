@@ -1,4 +1,6 @@
 import gzip
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -6,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import streammetrics as sm
 from streammetrics.sources.text import blocks
 
 # Each holds y 1.5, 2 and p 2, 4.25.
@@ -87,10 +90,27 @@ def test_options_name_what_cannot_be_seen(score, write, content, options):
     assert score(write(content), **options)["bias"] == 1.375
 
 
-@pytest.mark.parametrize("word", ["NA", "N/A", "NaN", "null", "None", "#N/A", "?", ".", "\\N"])
+@pytest.mark.parametrize("word", ["NA", "N/A", "NaN", "null", "None", "#N/A", "?", ".", "\\N", "-nan(ind)"])
 def test_missing_words_are_missing_numbers_but_real_keys(score, write, word):
     (row,) = score(write(f"k,y,p\n{word},1,2\n{word},{word},2\n{word},1,{word}\n"), by="k").to_dicts()
     assert (row["k"], row["n"], row["n_missing_true"], row["n_missing_pred"]) == (word, 1, 1, 1)
+
+
+@pytest.mark.parametrize("beside", ["1.5", "NA"])  # Arrow refuses the second, so that Polars reads the column
+def test_a_number_is_read_alike_whatever_stands_beside_it(write, beside):
+    cells = ["+2.5", ".5", "5.", "1E3", "1e-999", "4.9e-324", "0." + "3" * 400, "9007199254740993.000000000000000001"]
+    cells += ["nan", "-NaN", "nan(ind)", "-nan(snan)"]
+    lines = [f"{number},0.0,{cell}" for number, cell in enumerate([*cells, beside])]
+    expected = [None if "nan" in cell.lower() else float(cell) for cell in cells]
+    result = sm.evaluate(write("\n".join(["k,y_true,y_pred", *lines])), by="k", metrics="bias").to_polars()
+    assert result.sort(result["k"].cast(int))["bias"].to_list()[:-1] == expected
+
+
+def test_numbers_and_times_are_read_without_slow_imports(write):
+    path = write("t,y_true,y_pred\n2024-01-01T10:30:00Z,1.5,2\n")
+    scan = f"assert sm.evaluate({str(path)!r}, time='t', every='1h').to_polars()['bias'][0] == 0.5"
+    program = f"import sys, streammetrics as sm; {scan}; assert not {{'pandas', 'pyarrow.compute'}} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 GOOD = "k,y,p\n" + "a,1,2\n" * 120  # more than the lines that decide the dialect
