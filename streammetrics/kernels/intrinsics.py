@@ -117,15 +117,19 @@ def add_to_each(ir: Any, builder: Any, values: Any, first: Any, at: Any, *target
 
 
 @operation(int)
-def transpose(ir: Any, builder: Any, a: Any, b: Any, c: Any, d: Any, first: Any, out: Any, stride: Any) -> Any:
-    """Four columns of the rows a, b, c and d, from `first`, become rows of `out` that are `stride` apart."""
+def add_columns(ir: Any, builder: Any, a: Any, b: Any, c: Any, d: Any, first: Any, target: Any, *places: Any) -> Any:
+    """For each of four columns from `first`, add its values in the rows a, b, c and d to the target, at its place."""
     vectors = Vectors(ir, builder, LANES)
-    a, b, c, d = (vectors.load(row, first) for row in (a, b, c, d))
-    picked = vectors.picked
-    even = picked(a, b, 0, 4, 2, 6), picked(c, d, 0, 4, 2, 6)
-    odd = picked(a, b, 1, 5, 3, 7), picked(c, d, 1, 5, 3, 7)
-    columns = picked(*even, 0, 1, 4, 5), picked(*odd, 0, 1, 4, 5), picked(*even, 2, 3, 6, 7), picked(*odd, 2, 3, 6, 7)
-    for row, column in enumerate(columns):
+    for place, column in zip(places, vectors.columns(first, a, b, c, d), strict=True):
+        vectors.add_to(target, place, column)
+    return first
+
+
+@operation(int)
+def transpose(ir: Any, builder: Any, a: Any, b: Any, c: Any, d: Any, first: Any, out: Any, stride: Any) -> Any:
+    """The same four columns become rows of `out` that are `stride` apart."""
+    vectors = Vectors(ir, builder, LANES)
+    for row, column in enumerate(vectors.columns(first, a, b, c, d)):
         vectors.store(out, builder.mul(stride, stride.type(row)), column)
     return first
 
@@ -153,6 +157,13 @@ class Vectors:
     def picked(self, left: Any, right: Any, *lanes: int) -> Any:
         """The lanes of `right` are numbered on from those of `left`."""
         return self._builder.shuffle_vector(left, right, self._ir.VectorType(self._ir.IntType(32), len(lanes))(lanes))
+
+    def columns(self, first: Any, *rows: Any) -> tuple[Any, ...]:
+        """Four of them, from `first`, of four rows."""
+        (a, b, c, d), picked = (self.load(row, first) for row in rows), self.picked
+        even = picked(a, b, 0, 4, 2, 6), picked(c, d, 0, 4, 2, 6)
+        odd = picked(a, b, 1, 5, 3, 7), picked(c, d, 1, 5, 3, 7)
+        return picked(*even, 0, 1, 4, 5), picked(*odd, 0, 1, 4, 5), picked(*even, 2, 3, 6, 7), picked(*odd, 2, 3, 6, 7)
 
     def none(self, flags: Any, *lanes: int) -> Any:
         """Whether the flags in all these lanes are off."""

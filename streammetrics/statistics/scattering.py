@@ -4,16 +4,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streammetrics.kernels.compiling import Floats2, Ints, Ints2, OutFloats2, Pointer, SmallInts2, apart, inner
-from streammetrics.kernels.intrinsics import LANES, add_to_each, address_of, prefetch, transpose
+from streammetrics.kernels.intrinsics import LANES, add_columns, add_lanes, add_to_each, address_of, prefetch, transpose
 from streammetrics.statistics.pending import add_prediction, add_truth, make_room, pending_width
 from streammetrics.statistics.program import KIND, LANE, MAXIMUM, NO_LANE, ROW, STRIDE, TOTAL, P, W, Y
 
 ABREAST = 4  # groupings that can share the work of reading a row
 
+_STRIP = 64  # rows whose groups stay in the nearest cache from one pass to the next
 _AHEAD = 32  # rows by which fetching leads adding
 _CACHED_FLOATS = 1 << 16
 _FIRST_LANE = pending_width(0, joint=False)
-_USUAL_LANES = 2 * LANES  # as the default metrics take. Each loop is also compiled with this as a constant.
+_USUAL_LANES = 2 * LANES  # as the default metrics take. A loop is also compiled with this as a constant.
 
 
 @inner
@@ -28,12 +29,16 @@ def scatter(
     table: OutFloats2,
 ) -> None:
     """`pending` and `table` are one model's, with a row for each group."""
-    lined_up, done = _line_up(block, lanes, count), 0
-    while True:
-        done = _add_singly(block, lined_up, len(lanes), joint, keys, done, count, pending)
-        if done == count:
-            break
-        make_room(block, done, terms, joint, pending.shape[1] - len(lanes), pending[keys[done]], table[keys[done]])
+    first_lane, width, done = pending.shape[1] - len(lanes), pending.shape[1], 0
+    for low in range(0, count, _STRIP):
+        high = min(low + _STRIP, count)
+        while True:
+            done = _add_moments(block, joint, keys, done, high, pending)
+            if done == high:
+                break
+            make_room(block, done, terms, joint, first_lane, pending[keys[done]], table[keys[done]])
+        for lane in range(0, len(lanes), LANES):
+            _add_terms(block, lanes[lane:], keys, low, high, address_of(pending, first_lane + lane), width)
     _add_laneless(block, terms, keys[:count], table)
 
 
@@ -64,6 +69,38 @@ def scatter_abreast(
 
 
 @apart
+def _add_moments(block: Floats2, joint: bool, keys: Ints, first: int, end: int, pending: OutFloats2) -> int:
+    """Stops at a row whose group is full, and returns its number."""
+    ws, ys, ps, width = block[W], block[Y], block[P], pending.shape[1]
+    fetches_until = len(keys) - _AHEAD if pending.size > _CACHED_FLOATS else 0
+    for row in range(first, end):
+        if row < fetches_until:
+            coming = keys[np.uint64(row + _AHEAD)] * width
+            prefetch(pending, coming)
+            prefetch(pending, coming + width - 1)
+        i = np.uint64(row)
+        w, y, sums = ws[i], ys[i], address_of(pending, keys[i] * width)
+        if not add_truth(w, y, sums):
+            return row
+        if joint:
+            add_prediction(sums, w, y, ps[i])
+    return end
+
+
+@apart
+def _add_terms(block: Floats2, rows: Ints, keys: Ints, first: int, end: int, sums: Pointer, width: int) -> None:
+    """Add one vector of terms, which are in these rows of the block. `sums` are their lanes in the first group."""
+    a, b = address_of(block, rows[0] * STRIDE), address_of(block, rows[1] * STRIDE)
+    c, d = address_of(block, rows[2] * STRIDE), address_of(block, rows[3] * STRIDE)
+    whole = end - (end - first) % LANES
+    for i in range(first, whole, LANES):
+        k0, k1, k2, k3 = keys[np.uint64(i)], keys[np.uint64(i + 1)], keys[np.uint64(i + 2)], keys[np.uint64(i + 3)]
+        add_columns(a, b, c, d, i, sums, k0 * width, k1 * width, k2 * width, k3 * width)
+    for i in range(whole, end):
+        add_lanes(sums, keys[i] * width, a[i], b[i], c[i], d[i])
+
+
+@apart
 def _line_up(block: OutFloats2, lanes: Ints, count: int) -> Pointer:
     """Each row's terms side by side, as its group holds them. They take the block's last rows."""
     lined_up: Pointer = address_of(block, (len(block) - len(lanes)) * STRIDE)
@@ -73,39 +110,6 @@ def _line_up(block: OutFloats2, lanes: Ints, count: int) -> Pointer:
         for row in range(0, count, LANES):
             transpose(a, b, c, d, row, address_of(lined_up, row * len(lanes) + lane), len(lanes))
     return lined_up
-
-
-@apart
-def _add_singly(
-    block: Floats2, lined_up: Pointer, lanes: int, joint: bool, keys: Ints, first: int, end: int, pending: OutFloats2
-) -> int:
-    """Stops at a row whose group is full, and returns its number."""
-    if lanes == _USUAL_LANES and not joint:
-        return _singly(block, lined_up, _USUAL_LANES, False, keys, first, end, pending)
-    return _singly(block, lined_up, lanes, joint, keys, first, end, pending)
-
-
-@inner
-def _singly(
-    block: Floats2, lined_up: Pointer, lanes: int, joint: bool, keys: Ints, first: int, end: int, pending: OutFloats2
-) -> int:
-    first_lane = _FIRST_LANE + (LANES if joint else 0)
-    width = first_lane + lanes
-    fetches_until = len(keys) - _AHEAD if pending.size > _CACHED_FLOATS else 0
-    for row in range(first, end):
-        if row < fetches_until:
-            coming = keys[np.uint64(row + _AHEAD)] * width
-            prefetch(pending, coming)
-            prefetch(pending, coming + width - 1)
-        i = np.uint64(row)
-        sums = address_of(pending, keys[i] * width)
-        if not add_truth(block[W, i], block[Y, i], sums):
-            return row
-        if joint:
-            add_prediction(sums, block[W, i], block[Y, i], block[P, i])
-        for lane in range(0, lanes, LANES):
-            add_to_each(lined_up, row * lanes + lane, first_lane + lane, sums)
-    return end
 
 
 @apart

@@ -14,7 +14,8 @@ def test_equal_keys_meet_and_rows_keep_their_order(width, count):
     arranged = cut.arranged(words)
     assert sorted(cut.order) == list(range(ROWS))
     assert (arranged == words[:, cut.order]).all()
-    assert (cut.arranged(np.arange(ROWS) / 2) == cut.order / 2).all()
+    for dtype in (np.float64, np.float32):
+        assert (cut.arranged(np.arange(ROWS, dtype=dtype) / 2) == cut.order / 2).all()
     for number, span in cut.spans():
         assert (np.diff(cut.order[span]) > 0).all()
         assert all(owners.setdefault(key, number) == number for key in zip(*arranged[:, span].tolist(), strict=True))
