@@ -6,7 +6,7 @@ import itertools
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from pathlib import Path
 lazy from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -46,17 +46,57 @@ def _core_quota(own_groups: Path = Path("/proc/self/cgroup"), root: Path = Path(
 
 
 def for_each[T](function: Callable[[T], None], pieces: Iterable[Iterable[T]], threads: int) -> None:
-    """Call a function on every item. Each piece goes to one thread, which leaves it after an error or Ctrl-C."""
+    """Call a function on every item. Each piece goes to one thread, and those that run out help with the last ones.
+
+    So an item may be drawn while the one before is in use. All threads stop after an error or Ctrl-C.
+    """
     stopping = threading.Event()
+    errors: dict[tuple[int, int], Exception] = {}  # by the numbers of the piece and of its item
 
-    def work_through(piece: Iterable[T]) -> None:
-        for item in piece:
-            if stopping.is_set():
-                return
-            function(item)
+    def work_through(piece: _SharedPiece[T]) -> None:
+        number = 0
+        try:
+            while not stopping.is_set():
+                with piece.lock:
+                    number = next(piece.item_numbers)
+                    item = next(piece.items, None)
+                if item is None:
+                    return
+                function(item)
+        except Exception as error:
+            errors[piece.number, number] = error
+            raise
 
-    for _ in ordered_map(work_through, pieces, threads, stopping.set):
-        pass
+    try:
+        for _ in ordered_map(work_through, _turns(iter(pieces), threads), threads, stopping.set):
+            pass
+    except Exception:
+        if not errors:
+            raise
+    if errors:  # the first in order, whichever thread was quickest
+        raise errors[min(errors)]
+
+
+class _SharedPiece[T]:
+    """Threads take turns to draw its items, which may mean decoding them."""
+
+    def __init__(self, number: int, items: Iterable[T]) -> None:
+        self.number, self.items = number, iter(items)
+        self.item_numbers, self.lock = itertools.count(), threading.Lock()
+
+
+def _turns[T](pieces: Iterator[Iterable[T]], threads: int) -> Iterator[_SharedPiece[T]]:
+    """Each piece, and then once more those that may be unfinished."""
+    first = list(itertools.islice(pieces, 2 if threads > 1 else 0))
+    # A lone piece is drawn here, item by item, so that a small one starts no threads.
+    pieces = ([item] for item in first[0]) if len(first) == 1 else itertools.chain(iter(first), pieces)
+    del first
+    last: deque[_SharedPiece[T]] = deque(maxlen=threads + 2)  # as many as `ordered_map` has pending
+    for number, piece in enumerate(pieces):
+        last.append(_SharedPiece(number, piece))
+        yield last[-1]
+    if len(last) > 1:
+        yield from last
 
 
 def ordered_map[T, R](

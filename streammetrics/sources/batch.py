@@ -128,7 +128,7 @@ class Batch:
                 yield replace(self, frame=self.frame[start:end], origin=origin)
 
 
-# Batches that one thread takes in turn. A reader may leave their decoding to that thread.
+# Batches that are drawn in turn, mostly by one thread. A reader may leave their decoding to whichever draws them.
 Piece = Iterable[Batch]
 
 

@@ -15,7 +15,7 @@ from streammetrics.errors import InputError, Place, excerpt
 from streammetrics.kernels.compiling import Floats, Ints
 from streammetrics.keys.partitioning import partition
 from streammetrics.options import Reading, Spec
-from streammetrics.resources.threads import for_each, thread_count
+from streammetrics.resources.threads import for_each, ordered_map, thread_count
 from streammetrics.sources.batch import Batch, Piece, describe
 from streammetrics.sources.cutoffs import cutoffs_in
 from streammetrics.sources.history_columns import HistoryColumns
@@ -76,7 +76,7 @@ class History:
             # For each truth and series: where its sorted rows start, and how many there are.
             self._extents = {truth: np.zeros((len(self._series), 2), dtype=np.int64) for truth in self._truths}
             self._cursors = np.empty(len(self._series), dtype=np.int64)
-            for_each(lambda run: self._sort(*run), map(self._runs, self._unsorted), threads)
+            list(ordered_map(self._sort_file, self._unsorted, threads))
             self._rows = self._sorted.mapped().reshape(-1, WIDTH)
 
     def scales(self, batch: Batch, truth: str) -> dict[str, Floats]:
@@ -136,14 +136,14 @@ class History:
         at = self._positions.write(batch.positions())
         return lambda row: describe(places, int(self._positions.read([(at + row, 1)])[0]))
 
-    def _runs(self, unsorted: _Unsorted) -> Iterator[tuple[_Unsorted, str, int, int]]:
-        """Ranges of partitions to sort. The file is closed after the last."""
+    def _sort_file(self, unsorted: _Unsorted) -> None:
+        """A range of its partitions at a time. The file is closed after the last."""
         for truth, waiting in unsorted.waiting.items():
             waiting.sort(key=lambda each: each.position)  # the order of the input, which threads have disturbed
             before = sum((each.starts for each in waiting), np.zeros(_PARTITIONS_IN_A_FILE + 1, dtype=np.int64))
             edges = np.unique(before // _ROWS_AT_A_TIME, return_index=True)[1].tolist()
             for low, high in itertools.pairwise([*edges, _PARTITIONS_IN_A_FILE]):
-                yield unsorted, truth, low, high
+                self._sort(unsorted, truth, low, high)
         unsorted.file.close()
         unsorted.waiting.clear()
 

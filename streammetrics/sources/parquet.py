@@ -22,7 +22,6 @@ from streammetrics.sources.batch import (
     Batch,
     Piece,
     Stretches,
-    as_pieces,
 )
 from streammetrics.sources.columnar import FrameMaker, Span, read_with_polars
 from streammetrics.sources.files import File
@@ -53,20 +52,7 @@ def read_parquet_files(
         if small:
             yield from map(decoder.whole_files, _bundles(footers, lambda footer: footer.file))
             continue
-        pieces = itertools.chain.from_iterable(map(decoder.pieces, footers))
-        is_last = run[-1] is files[-1]
-        yield from _sharing_the_last(pieces, threads) if is_last else pieces
-
-
-def _sharing_the_last(pieces: Iterable[Piece], threads: int) -> Iterator[Piece]:
-    """If the last piece would keep only one thread busy, this thread decodes it and the others score."""
-    followed = itertools.pairwise(itertools.chain(pieces, [None]))
-    for number, (piece, following) in enumerate(followed):
-        assert piece is not None
-        if following is None and threads > 1 and number % threads == 0:
-            yield from as_pieces(piece)
-        else:
-            yield piece
+        yield from itertools.chain.from_iterable(map(decoder.pieces, footers))
 
 
 def _bundles[T](items: Iterable[T], file_of: Callable[[T], File]) -> Iterator[list[T]]:

@@ -37,6 +37,37 @@ def test_the_first_error_in_order_is_raised_though_a_later_one_comes_sooner():
         for_each(work, [["first"], ["later"]], 2)
 
 
+@pytest.mark.parametrize("others", [[], [["short"]], [["short"], []]])
+def test_a_thread_that_runs_out_helps_with_the_last_piece(others):
+    seen, both = [], threading.Barrier(2, timeout=30)
+
+    def work(item):
+        if item != "short":
+            both.wait()  # which one thread alone would never pass
+        seen.append(item)
+
+    for_each(work, [(item for item in "abcd"), *others], 2)
+    assert sorted(seen) == [*"abcd", *(*piece for piece in others)]
+
+
+def test_the_first_error_of_a_piece_is_raised_whichever_thread_meets_it():
+    helping, later = threading.Event(), threading.Event()
+
+    def work(item):
+        if item == "the owner's":
+            helping.wait()
+        elif item == "the helper's":
+            helping.set()
+            later.wait()
+            raise ValueError(item)
+        elif item == "later":
+            later.set()
+            raise ValueError(item)
+
+    with pytest.raises(ValueError, match="helper"):
+        for_each(work, [["the owner's", "the helper's", "later"], ["short"]], 2)
+
+
 def test_items_are_drawn_only_a_little_ahead():
     items = iter(range(1000))
     assert next(ordered_map(str, items, 2)) == "0"
