@@ -68,7 +68,12 @@ def cells_of(batch: Batch, name: str) -> list[Cells]:
 
 def _by_size(column: pl.Series) -> list[Cells]:
     """An integer that is too long for a float is an id, and so a text."""
-    values, kind = as_floats(column), column.dtype
+    kind = column.dtype
+    if kind == pl.Int64 and not column.has_nulls():  # which a grid takes as they are
+        integers = column.to_numpy()
+        if -_LONG_ID < integers.min() <= integers.max() < _LONG_ID:
+            return [Cells(Kind.NUMBER, integers)]
+    values = as_floats(column)
     is_whole = kind.is_integer() or (isinstance(kind, pl.Decimal) and not kind.scale)
     if not is_whole or -_LONG_ID < np.fmin.reduce(values) <= np.fmax.reduce(values) < _LONG_ID:
         return [Cells(Kind.NUMBER, values)]

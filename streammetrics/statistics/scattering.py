@@ -14,7 +14,7 @@ _STRIP = 64  # rows whose groups stay in the nearest cache from one pass to the 
 _AHEAD = 32  # rows by which fetching leads adding
 _CACHED_FLOATS = 1 << 16
 _FIRST_LANE = pending_width(0, joint=False)
-_USUAL_LANES = 2 * LANES  # as the default metrics take. A loop is also compiled with this as a constant.
+_USUAL_LANES = 2 * LANES  # as the default metrics take
 
 
 @inner
@@ -39,7 +39,7 @@ def scatter(
             make_room(block, done, terms, joint, first_lane, pending[keys[done]], table[keys[done]])
         for lane in range(0, len(lanes), LANES):
             _add_terms(block, lanes[lane:], keys, low, high, address_of(pending, first_lane + lane), width)
-    _add_laneless(block, terms, keys[:count], table)
+    _add_laneless(block, terms, keys[np.newaxis, :count], table)
 
 
 @inner
@@ -47,6 +47,7 @@ def scatter_abreast(
     block: OutFloats2,
     terms: Ints2,
     lanes: Ints,
+    unit_weights: bool,
     groupings: SmallInts2,
     start: int,
     count: int,
@@ -54,18 +55,17 @@ def scatter_abreast(
     table: OutFloats2,
 ) -> None:
     """The same for a multiple of ABREAST groupings, from their keys at `start`. The moments must not be joint."""
-    lined_up = _line_up(block, lanes, count)
+    _line_up(block, lanes, count)
     for first in range(0, len(groupings), ABREAST):
         abreast, done = groupings[first : first + ABREAST], 0
         while True:
-            done = _add_abreast(block, lined_up, len(lanes), abreast, start, done, count, pending)
+            done = _add_abreast(block, len(lanes), unit_weights, abreast, start, done, count, pending)
             if done == count:
                 break
             for own in range(ABREAST):
                 key = abreast[own, start + done]
                 make_room(block, done, terms, False, _FIRST_LANE, pending[key], table[key])
-    for own in range(len(groupings)):
-        _add_laneless(block, terms, groupings[own, start : start + count], table)
+    _add_laneless(block, terms, groupings[:, start : start + count], table)
 
 
 @apart
@@ -100,23 +100,28 @@ def _add_terms(block: Floats2, rows: Ints, keys: Ints, first: int, end: int, sum
         add_lanes(sums, keys[i] * width, a[i], b[i], c[i], d[i])
 
 
-@apart
-def _line_up(block: OutFloats2, lanes: Ints, count: int) -> Pointer:
+@inner
+def _lined_up(block: Floats2, lanes: int) -> Pointer:
     """Each row's terms side by side, as its group holds them. They take the block's last rows."""
-    lined_up: Pointer = address_of(block, (len(block) - len(lanes)) * STRIDE)
+    lined_up: Pointer = address_of(block, (len(block) - lanes) * STRIDE)
+    return lined_up
+
+
+@apart
+def _line_up(block: OutFloats2, lanes: Ints, count: int) -> None:
+    lined_up = _lined_up(block, len(lanes))
     for lane in range(0, len(lanes), LANES):
         a, b = address_of(block, lanes[lane] * STRIDE), address_of(block, lanes[lane + 1] * STRIDE)
         c, d = address_of(block, lanes[lane + 2] * STRIDE), address_of(block, lanes[lane + 3] * STRIDE)
         for row in range(0, count, LANES):
             transpose(a, b, c, d, row, address_of(lined_up, row * len(lanes) + lane), len(lanes))
-    return lined_up
 
 
 @apart
 def _add_abreast(
     block: Floats2,
-    lined_up: Pointer,
     lanes: int,
+    unit_weights: bool,
     keys: SmallInts2,
     start: int,
     first: int,
@@ -124,23 +129,26 @@ def _add_abreast(
     pending: OutFloats2,
 ) -> int:
     """Stops at a row that has a full group, and returns its number."""
+    # With constants in place of these two, the loop has a third fewer instructions.
+    if lanes == _USUAL_LANES and unit_weights:
+        return _abreast(block, _USUAL_LANES, True, keys, start, first, end, pending)
     if lanes == _USUAL_LANES:
-        return _abreast(block, lined_up, _USUAL_LANES, keys, start, first, end, pending)
-    return _abreast(block, lined_up, lanes, keys, start, first, end, pending)
+        return _abreast(block, _USUAL_LANES, False, keys, start, first, end, pending)
+    return _abreast(block, lanes, False, keys, start, first, end, pending)
 
 
 @inner
 def _abreast(
     block: Floats2,
-    lined_up: Pointer,
     lanes: int,
+    unit_weights: bool,
     keys: SmallInts2,
     start: int,
     first: int,
     end: int,
     pending: OutFloats2,
 ) -> int:
-    width = _FIRST_LANE + lanes
+    width, lined_up = _FIRST_LANE + lanes, _lined_up(block, lanes)
     for row in range(first, end):
         i, at = np.uint64(row), np.uint64(start + row)
         groups = (
@@ -149,7 +157,7 @@ def _abreast(
             address_of(pending, keys[2, at] * width),
             address_of(pending, keys[3, at] * width),
         )
-        if not add_truth(block[W, i], block[Y, i], *groups):
+        if not add_truth(1.0 if unit_weights else block[W, i], block[Y, i], *groups):
             return row
         for lane in range(0, lanes, LANES):
             add_to_each(lined_up, row * lanes + lane, _FIRST_LANE + lane, *groups)
@@ -157,14 +165,15 @@ def _abreast(
 
 
 @inner
-def _add_laneless(block: Floats2, terms: Ints2, keys: NDArray[np.integer], table: OutFloats2) -> None:
+def _add_laneless(block: Floats2, terms: Ints2, groupings: NDArray[np.integer], table: OutFloats2) -> None:
     """Maxima and rare counts go straight to the table."""
     for term in range(len(terms)):
         values, at = block[terms[term, ROW]], np.uint64(table.shape[1] - 2 * (len(terms) - term))
         if terms[term, KIND] == MAXIMUM:
-            for i in range(len(keys)):
-                table[np.uint64(keys[i]), at] = max(table[np.uint64(keys[i]), at], values[i])
+            for keys in groupings:
+                for i in range(len(keys)):
+                    table[np.uint64(keys[i]), at] = max(table[np.uint64(keys[i]), at], values[i])
         elif terms[term, LANE] == NO_LANE and values[TOTAL]:
-            for i in range(len(keys)):
-                if values[i]:
-                    table[np.uint64(keys[i]), at] += 1
+            for i in range(groupings.shape[1]):
+                for own in range(len(groupings) if values[i] else 0):
+                    table[np.uint64(groupings[own, i]), at] += 1

@@ -24,7 +24,7 @@ from streammetrics.kernels.compiling import (
     inner,
     kernel,
 )
-from streammetrics.statistics.blocks import GAPS, WRONG, fill_block
+from streammetrics.statistics.blocks import COMPLETE, GAPS, WRONG, fill_block
 from streammetrics.statistics.contract import NO_INTEGERS
 from streammetrics.statistics.program import BLOCK, STRIDE, WIDE_KEYS, Program
 from streammetrics.statistics.reducing import reduce
@@ -144,7 +144,10 @@ def _score_by_group(
         if holds == WRONG:
             return False
         if abreast:
-            scatter_abreast(block, terms, lanes, slices[:abreast], start, count, slice_pending, slice_table)
+            unit_weights = holds == COMPLETE and not len(w)
+            scatter_abreast(
+                block, terms, lanes, unit_weights, slices[:abreast], start, count, slice_pending, slice_table
+            )
         for column in range(abreast, len(slices) + 1):  # one past the last stands for the groups
             keys, pending, table = groups[start:], group_pending, group_table
             if column < len(slices):

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from streammetrics.kernels.compiling import Floats, Ints, OutSmallInts, SmallInts2
+from streammetrics.kernels.compiling import Ints, OutSmallInts, SmallInts2
 from streammetrics.keys.groups import Grouper
 from streammetrics.keys.index import Index, examples_of
 from streammetrics.keys.values import as_text
-from streammetrics.statistics.grids import NO_VALUE, Grid, bits_to_drop
+from streammetrics.statistics.grids import NO_VALUE, Grid, Numbers, bits_to_drop
 from streammetrics.statistics.table import Table, combine_into
 
 MOST_TEXTS = 1000
@@ -36,7 +36,7 @@ class Cells(NamedTuple):
     """Those of a column's cells that are of one kind."""
 
     kind: Kind
-    values: Floats | pl.Series  # NaN or null where there is none
+    values: Numbers | pl.Series  # NaN or null where there is none
     rows: Ints | None = None  # if not all
 
 
