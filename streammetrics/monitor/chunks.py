@@ -29,7 +29,7 @@ class Chunks:
 
     def of(self, segments: Collection[int]) -> list[Chunk]:
         """In the order in which they were added."""
-        rows = self._database.execute("SELECT id, segment, low, high FROM chunks")
+        rows = self._database.all("SELECT id, segment, low, high FROM chunks")
         return sorted(Chunk(*row) for row in rows if row[1] in segments)
 
     def meeting(self, chunks: Iterable[Chunk], wanted: HashSet) -> Iterator[tuple[Chunk, Ints, Ints]]:

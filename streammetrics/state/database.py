@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import sqlite3
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -92,12 +93,20 @@ class Database:
 
     def __init__(self, sql: sqlite3.Connection, name: str) -> None:
         self._sql, self.name = sql, name
+        self._lock = threading.RLock()  # threads that run one statement at once would mix up its parameters
 
     def execute(self, statement: str, *parameters: Any) -> sqlite3.Cursor:
-        return self._sql.execute(statement, parameters)
+        """During a scan, whose threads share the connection, only for statements that give no rows."""
+        with self._lock:
+            return self._sql.execute(statement, parameters)
+
+    def all(self, query: str, *parameters: Any) -> list[Any]:
+        with self._lock:
+            return self.execute(query, *parameters).fetchall()
 
     def one(self, query: str, *parameters: Any) -> Any:
-        row = self.execute(query, *parameters).fetchone()
+        with self._lock:
+            row = self.execute(query, *parameters).fetchone()
         return row[0] if row else None
 
     def version(self) -> int:

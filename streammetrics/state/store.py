@@ -140,7 +140,7 @@ class Store:
         """Keep the states that a reader must combine few. Each row of history is rewritten only log(n) times."""
         query = """SELECT id, (SELECT total(length(data)) FROM states WHERE segment = id) AS size
             FROM segments WHERE file = ? ORDER BY size DESC"""
-        pieces = self.database.execute(query, HISTORY).fetchall()
+        pieces = self.database.all(query, HISTORY)
         smaller = sum(size for _, size in pieces)
         for place, (_, size) in enumerate(pieces[:-1]):
             smaller -= size

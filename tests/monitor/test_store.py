@@ -13,7 +13,9 @@ from oracles import assert_same_rows
 
 import streammetrics as sm
 from streammetrics.monitor import records, scoring
+from streammetrics.resources.threads import ordered_map
 from streammetrics.state import database
+from streammetrics.state.database import transaction
 from streammetrics.state.store import Store
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -150,3 +152,14 @@ def test_a_store_of_format_1_keeps_its_expired_labels_and_takes_late_ones():
     late = sm.evaluate("in", labels="labels/late-labels.csv", on="id")
     assert monitor.finalize()["n"] == before["n"] + late["n"]
     assert monitor.finalize()["ssr"] == pytest.approx(before["ssr"] + late["ssr"])
+
+
+def test_the_threads_of_a_scan_can_share_a_transaction(here):
+    with transaction("m.db", write=True) as database:
+        database.execute("CREATE TABLE pairs (number INTEGER PRIMARY KEY, twice INTEGER)")
+
+        def write_and_read(number):
+            database.execute("INSERT INTO pairs VALUES (?, ?)", number, 2 * number)
+            return database.one("SELECT twice FROM pairs WHERE number = ?", number)
+
+        assert list(ordered_map(write_and_read, range(5000), 8)) == list(range(0, 10_000, 2))
