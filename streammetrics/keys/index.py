@@ -175,7 +175,7 @@ def _factors(step: int) -> tuple[int, int]:
 
 
 @inner
-def _steps_from_low(value: int, low: int, twos: np.uint64, inverse: np.uint64) -> np.uint64:
+def steps_from_low(value: int, low: int, twos: np.uint64, inverse: np.uint64) -> np.uint64:
     """(value - low) / step if that is whole, and else a number past the grid's end, with no division.
 
     The step is 2^twos times an odd number, which has an inverse modulo 2^64 (Granlund and Montgomery).
@@ -216,7 +216,7 @@ def _find_places(words: Ints2, start: int, grid: Ints2, end: np.uint64, places: 
         values, low, count = words[word, start:], grid[word, _LOW], np.uint64(grid[word, _COUNT])
         twos, inverse = np.uint64(grid[word, _TWOS]), np.uint64(grid[word, _INVERSE])
         for i in range(len(places)):
-            digit = _steps_from_low(values[i], low, twos, inverse)
+            digit = steps_from_low(values[i], low, twos, inverse)
             before = np.uint32(places[i] if word else 0)
             place = before * np.uint64(np.uint32(count)) + digit  # a product of 32-bit numbers vectorises
             places[i] = min(place, end) if digit < count else end

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from streammetrics.kernels.compiling import Floats, Ints, OutInts, OutSmallInts, SmallInts, apart, inner, kernel
 from streammetrics.kernels.intrinsics import LINE, bits_of, float_from, prefetch, trailing_zeros
-from streammetrics.keys.index import GOLDEN
+from streammetrics.keys.index import GOLDEN, steps_from_low
 
 MOST_BINS = 512
 NO_VALUE = np.iinfo(np.int64).min  # as a bin
@@ -98,8 +98,9 @@ def _try_grid(
 ) -> tuple[int, int]:
     """Returns how many bins are known and how many values are placed. It gives up once the bins' array is full."""
     bins, slot_bins, slot_slices, strip, memo = arrays
-    for vacated in range(0 if known else len(slot_bins)):
-        slot_bins[vacated] = _VACANT
+    if not known:
+        for vacated in range(len(slot_bins)):
+            slot_bins[vacated] = _VACANT
     has_memo, top, twos, memorized = False, 0, 0, 0
     for start in range(0, len(words), _STRIP):
         if start % _MEMO_LIFE == 0 and memorized < known:
@@ -175,8 +176,7 @@ def _recall(bins: Ints, top: int, twos: int, memo: SmallInts, out: OutSmallInts)
 
 @inner
 def _entry_of(own: int, top: int, twos: int) -> int:
-    below = np.uint64(top - abs(own))
-    steps = below >> np.uint64(twos) | below << np.uint64(-twos & 63)  # a rotation, so any remainder makes it huge
+    steps = steps_from_low(top, abs(own), np.uint64(twos), np.uint64(1))
     rung = np.int64(min(steps, np.uint64(_OFF_THE_LADDER))) if own << 1 else _ZERO_RUNG
     return int(2 * rung + (own < 0))
 

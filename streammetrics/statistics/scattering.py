@@ -175,5 +175,6 @@ def _add_laneless(block: Floats2, terms: Ints2, groupings: NDArray[np.integer], 
                     table[np.uint64(keys[i]), at] = max(table[np.uint64(keys[i]), at], values[i])
         elif terms[term, LANE] == NO_LANE and values[TOTAL]:
             for i in range(groupings.shape[1]):
-                for own in range(len(groupings) if values[i] else 0):
-                    table[np.uint64(groupings[own, i]), at] += 1
+                if values[i]:
+                    for own in range(len(groupings)):
+                        table[np.uint64(groupings[own, i]), at] += 1
