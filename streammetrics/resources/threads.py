@@ -61,14 +61,19 @@ def for_each[T](function: Callable[[T], None], pieces: Iterable[Iterable[T]], th
                     number = next(piece.item_numbers)
                     item = next(piece.items, None)
                 if item is None:
+                    piece.is_finished = True
                     return
                 function(item)
         except Exception as error:
             errors[piece.number, number] = error
             raise
 
+    def take_turn(turn: list[_SharedPiece[T]]) -> None:
+        for piece in turn:
+            work_through(piece)
+
     try:
-        for _ in ordered_map(work_through, _turns(iter(pieces), threads), threads, stopping.set):
+        for _ in ordered_map(take_turn, _turns(iter(pieces), threads), threads, stopping.set):
             pass
     except Exception:
         if not errors:
@@ -83,20 +88,23 @@ class _SharedPiece[T]:
     def __init__(self, number: int, items: Iterable[T]) -> None:
         self.number, self.items = number, iter(items)
         self.item_numbers, self.lock = itertools.count(), threading.Lock()
+        self.is_finished = False
 
 
-def _turns[T](pieces: Iterator[Iterable[T]], threads: int) -> Iterator[_SharedPiece[T]]:
-    """Each piece, and then once more those that may be unfinished."""
+def _turns[T](pieces: Iterator[Iterable[T]], threads: int) -> Iterator[list[_SharedPiece[T]]]:
+    """Each piece on its own, and then for each other thread all those that have items left."""
     first = list(itertools.islice(pieces, 2 if threads > 1 else 0))
     # A lone piece is drawn here, item by item, so that a small one starts no threads.
     pieces = ([item] for item in first[0]) if len(first) == 1 else itertools.chain(iter(first), pieces)
     del first
-    last: deque[_SharedPiece[T]] = deque(maxlen=threads + 2)  # as many as `ordered_map` has pending
+    unfinished: list[_SharedPiece[T]] = []
+    number = 0
     for number, piece in enumerate(pieces):
-        last.append(_SharedPiece(number, piece))
-        yield last[-1]
-    if len(last) > 1:
-        yield from last
+        unfinished = [own for own in unfinished if not own.is_finished] + [_SharedPiece(number, piece)]
+        yield unfinished[-1:]
+    for helper in range(threads - 1 if number else 0):
+        first_helped = helper % len(unfinished)
+        yield unfinished[first_helped:] + unfinished[:first_helped]
 
 
 def ordered_map[T, R](

@@ -6,6 +6,7 @@ to disk, where they are looked up. Memory holds one partition for each thread, a
 
 import contextlib
 import itertools
+import threading
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -76,7 +77,8 @@ class History:
             # For each truth and series: where its sorted rows start, and how many there are.
             self._extents = {truth: np.zeros((len(self._series), 2), dtype=np.int64) for truth in self._truths}
             self._cursors = np.empty(len(self._series), dtype=np.int64)
-            list(ordered_map(self._sort_file, self._unsorted, threads))
+            self._stopping = threading.Event()
+            list(ordered_map(self._sort_file, self._unsorted, threads, self._stopping.set))
             self._rows = self._sorted.mapped().reshape(-1, WIDTH)
 
     def scales(self, batch: Batch, truth: str) -> dict[str, Floats]:
@@ -143,6 +145,8 @@ class History:
             before = sum((each.starts for each in waiting), np.zeros(_PARTITIONS_IN_A_FILE + 1, dtype=np.int64))
             edges = np.unique(before // _ROWS_AT_A_TIME, return_index=True)[1].tolist()
             for low, high in itertools.pairwise([*edges, _PARTITIONS_IN_A_FILE]):
+                if self._stopping.is_set():
+                    return
                 self._sort(unsorted, truth, low, high)
         unsorted.file.close()
         unsorted.waiting.clear()

@@ -37,16 +37,17 @@ def test_the_first_error_in_order_is_raised_though_a_later_one_comes_sooner():
         for_each(work, [["first"], ["later"]], 2)
 
 
+@pytest.mark.parametrize("threads", [2, 4])
 @pytest.mark.parametrize("others", [[], [["short"]], [["short"], []]])
-def test_a_thread_that_runs_out_helps_with_the_last_piece(others):
-    seen, both = [], threading.Barrier(2, timeout=30)
+def test_threads_that_run_out_help_with_the_last_piece(others, threads):
+    seen, everyone = [], threading.Barrier(threads, timeout=30)
 
     def work(item):
         if item != "short":
-            both.wait()  # which one thread alone would never pass
+            everyone.wait()  # which fewer threads would never pass
         seen.append(item)
 
-    for_each(work, [(item for item in "abcd"), *others], 2)
+    for_each(work, [(item for item in "abcd"), *others], threads)
     assert sorted(seen) == [*"abcd", *(*piece for piece in others)]
 
 
