@@ -50,9 +50,8 @@ def with_slices_named(spec: Spec, reading: Reading, source: Source) -> Spec:
     return replace(spec, slices=slices)
 
 
-def cells_of(batch: Batch, name: str) -> list[Cells]:
-    column = batch.frame.get_column(name)
-    kind = column.dtype
+def cells_of(batch: Batch, column: pl.Series) -> list[Cells]:
+    name, kind = column.name, column.dtype
     if kind.is_numeric():
         return _by_size(column)
     if isinstance(kind, pl.Date | pl.Datetime):
@@ -69,15 +68,12 @@ def cells_of(batch: Batch, name: str) -> list[Cells]:
 def _by_size(column: pl.Series) -> list[Cells]:
     """An integer that is too long for a float is an id, and so a text."""
     kind = column.dtype
-    if kind == pl.Int64 and not column.has_nulls():  # which a grid takes as they are
-        integers = column.to_numpy()
-        if -_LONG_ID < integers.min() <= integers.max() < _LONG_ID:
-            return [Cells(Kind.NUMBER, integers)]
-    values = as_floats(column)
+    is_ready = kind == pl.Int64 and not column.has_nulls()  # a grid takes these as they are
+    values = column.to_numpy() if is_ready else as_floats(column)
     is_whole = kind.is_integer() or (isinstance(kind, pl.Decimal) and not kind.scale)
     if not is_whole or -_LONG_ID < np.fmin.reduce(values) <= np.fmax.reduce(values) < _LONG_ID:
         return [Cells(Kind.NUMBER, values)]
-    is_id = abs(values) >= _LONG_ID
+    is_id = (values <= -_LONG_ID) | (values >= _LONG_ID)
     numbers, ids = np.flatnonzero(~is_id), np.flatnonzero(is_id)
     return [Cells(Kind.NUMBER, values[numbers], numbers), Cells(Kind.TEXT, column.gather(ids), ids)]
 

@@ -98,12 +98,10 @@ class Scorer:
         if not own.slices:
             return None
         numbering, tally = own.slices
-        # One at a time, so that a converted column is numbered while it is in the cache.
-        columns = (
-            cells_of(rows.batch, label_column(name) if name in self._preparation.labelled else name)
-            for name in self._spec.slices
-        )
-        numbers = numbering.number(columns, rows.batch.frame.height)
+        names = [label_column(name) if name in self._preparation.labelled else name for name in self._spec.slices]
+        # One at a time, so that a column is numbered while it is in the cache.
+        cells = (cells_of(rows.batch, column) for column in rows.batch.columns(names))
+        numbers = numbering.number(cells, rows.batch.frame.height)
         tally.grow(numbering.size, rows.batch.frame.height)
         return tally, numbers
 

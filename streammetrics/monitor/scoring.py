@@ -118,7 +118,7 @@ class _Watcher:
         self._rows, self._counting, self._omissions = [0] * len(portions), threading.Lock(), OmissionsByFile()
 
     def pieces(self, request: Request) -> Iterator[Piece]:
-        request = replace(request, omissions=self._omissions)
+        request = replace(request, omissions=self._omissions, postponable=frozenset())  # samples hash whole rows
         if self._sampler or self._join_keys:  # what a reader may skip depends on how the rows are laid out
             request = replace(request, where=None, clock=None)
         pieces = read_files(self._files, request, self._reading)

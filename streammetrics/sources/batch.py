@@ -19,6 +19,12 @@ _BATCH_BYTES = 8 * BATCH_VALUES
 # A position is a row's address: the number of its file, then 40 bits of row number from 1.
 ROW_BITS = 40
 
+Decoding = Callable[[Sequence[str]], Iterator[pl.Series]]
+
+
+def _no_columns(names: Sequence[str]) -> Iterator[pl.Series]:
+    return iter(())
+
 
 @dataclass(frozen=True)
 class Stretches:
@@ -46,6 +52,13 @@ class Batch:
     # Columns that came from text, whose type is yet to be decided, and whether each has decimal commas.
     untyped: Mapping[str, bool] = field(default_factory=dict)
     passes_where: bool = False  # every row is known to, so the columns that would show it may be absent
+    postponed: Decoding = _no_columns  # for the columns that a reader has left out of the frame
+
+    def columns(self, names: Sequence[str]) -> Iterator[pl.Series]:
+        """One at a time, so that each of those that were postponed can reuse the memory of the one before."""
+        present = set(self.frame.columns)
+        decoded = self.postponed([name for name in names if name not in present])
+        return (self.frame.get_column(name) if name in present else next(decoded) for name in names)
 
     def positions(self) -> NDArray[np.int64]:
         if isinstance(self.origin, int):
@@ -83,11 +96,16 @@ class Batch:
         # Column by column, since a frame would hand the work to other threads, whose caches lack the rows.
         columns = [column.filter(keep) for column in self.frame]
         frame = pl.DataFrame(columns) if columns else self.frame.filter(keep)
-        return replace(self, frame=frame, origin=lambda: positions()[keep.to_numpy()])
+        postponed = self._postponed_with(lambda column: column.filter(keep))
+        return replace(self, frame=frame, origin=lambda: positions()[keep.to_numpy()], postponed=postponed)
 
     def take(self, rows: NDArray[np.integer]) -> Batch:
-        positions = self._bare().positions
-        return replace(self, frame=self.frame[rows], origin=lambda: positions()[rows])
+        positions, postponed = self._bare().positions, self._postponed_with(lambda column: column[rows])
+        return replace(self, frame=self.frame[rows], origin=lambda: positions()[rows], postponed=postponed)
+
+    def _postponed_with(self, step: Callable[[pl.Series], pl.Series]) -> Decoding:
+        decode = self.postponed
+        return lambda names: map(step, decode(names))
 
     def _bare(self) -> Batch:
         """The positions alone, so that remembering them does not keep the columns in memory."""

@@ -66,6 +66,14 @@ class FrameMaker:
         except LIBRARY_ERRORS as error:
             raise spans[0].file.unreadable(error) from None
 
+    def column(self, projection: Projection, read: Any, span: Span, name: str) -> pl.Series:
+        """A requested column, from a table in which it alone was read."""
+        if read.num_rows != span.rows:
+            raise span.file.unreadable(ValueError(f"a column does not have its row group's {span.rows:,} rows"))
+        if name in projection.plain:
+            return plain_series(name, read.column(0).chunk(0))
+        return self.of(projection, read, [span], left_out=projection.origins.keys() - {name}).to_series()
+
     def _converted(self, projection: Projection, read: Any, names: Sequence[str]) -> list[pl.Series]:
         if not names:
             return []

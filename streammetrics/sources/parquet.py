@@ -3,8 +3,10 @@
 Rows are then scored while they are still in the core's cache, and a thread holds only one batch.
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -94,7 +96,7 @@ class _Decoder:
             own_coded = own.dictionaries(footer, 0) if own and rows >= _WORTH_CODING else []
             is_full = held_rows >= BATCH_ROWS // 2 or held_values + values > BATCH_VALUES
             if selector and spans and (own is not selector or own_coded != coded or is_full):
-                yield from self._batch(selector, _joined(tables), spans)
+                yield from self._of_small_files(selector, tables, spans)
                 tables, spans, held_rows, held_values = [], [], 0, 0
             if own is None or values > BATCH_VALUES:
                 yield from itertools.chain.from_iterable(self.pieces(footer))
@@ -107,7 +109,7 @@ class _Decoder:
             spans.append(span)
             held_rows, held_values = held_rows + rows, held_values + values
         if selector and spans:
-            yield from self._batch(selector, _joined(tables), spans)
+            yield from self._of_small_files(selector, tables, spans)
 
     def _selector(self, footer: Footer, likely: Selector | None) -> Selector:
         """Neighbouring files mostly have one schema, which is then studied once."""
@@ -117,12 +119,13 @@ class _Decoder:
 
     def _row_groups(self, footer: Footer, selector: Selector, run: Run) -> Iterator[Batch]:
         constants, start = run.constants, run.start
-        unread = self._request.where_only if run.passes_where else ()
+        unread = {*run.postponed, *(self._request.where_only if run.passes_where else ())}
+        postponed = functools.partial(self._one_by_one, footer, selector, run)
         with footer.opened(selector.dictionaries(footer, run.groups.start)) as reader:
 
             def decoded(left_out: Collection[str]) -> Any:
                 leaves = selector.leaves({*left_out, *unread})
-                if len(run.groups) > 1:  # batches would end wherever a dictionary does
+                if len(run.groups) > 1 or run.postponed:  # batches would end wherever a dictionary does
                     return [_joined([reader.read_row_groups(list(run.groups), leaves, use_threads=False)])]
                 return reader.iter_batches(run.batch_rows, list(run.groups), leaves, use_threads=False)
 
@@ -133,9 +136,21 @@ class _Decoder:
                     constants = {name: value for name, value in constants.items() if name not in self._request.times}
                     reads = decoded(constants)
             for read in reads:
-                span = Span(footer.number, footer.file, start, read.num_rows)
-                yield from self._batch(selector, read, [span], constants, run.passes_where)
+                spans = [Span(footer.number, footer.file, start, read.num_rows)]
+                batch = self._batch(selector, read, spans, constants, unread)
+                yield from _undeleted(replace(batch, passes_where=run.passes_where, postponed=postponed), spans)
                 start += read.num_rows
+
+    def _one_by_one(self, footer: Footer, selector: Selector, run: Run, names: Sequence[str]) -> Iterator[pl.Series]:
+        """A run's postponed columns. They have a reader of their own, since the run's may be closed by now."""
+        [group], span = run.groups, Span(footer.number, footer.file, run.start, run.rows)
+        with footer.opened(selector.dictionaries(footer, group)) as reader:
+            for name in names:
+                read = reader.read_row_group(group, selector.leaves_of[name], use_threads=False)
+                yield self._frames.column(selector.projection, read, span, name)
+
+    def _of_small_files(self, selector: Selector, tables: list[Any], spans: list[Span]) -> Iterator[Batch]:
+        return _undeleted(self._batch(selector, _joined(tables), spans), spans)
 
     def _batch(
         self,
@@ -143,17 +158,10 @@ class _Decoder:
         read: Any,
         spans: list[Span],
         constants: Mapping[str, pl.Series] = {},
-        passes_where: bool = False,
-    ) -> Iterator[Batch]:
-        """What was read from these spans, without the deleted rows. Nothing, if all are deleted."""
+        unread: Collection[str] = (),
+    ) -> Batch:
         read = with_nan_for_null(read, selector.floats)
-        unread = self._request.where_only if passes_where else ()
-        frame = self._frames.of(selector.projection, read, spans, constants, unread)
-        batch = Batch(frame, self._places, _origin(spans), passes_where=passes_where)
-        if any(span.file.deleted for span in spans):
-            batch = batch.filter(pl.Series(~np.concatenate([_deleted_in(span) for span in spans])))
-        if batch.frame.height:
-            yield batch
+        return Batch(self._frames.of(selector.projection, read, spans, constants, unread), self._places, _origin(spans))
 
     def _skip(self, span: Span) -> None:
         deleted = int(_deleted_in(span).sum()) if span.file.deleted else 0
@@ -174,6 +182,14 @@ def _joined(tables: list[Any]) -> Any:
 def _origin(spans: list[Span]) -> int | Stretches:
     firsts = [(span.number << ROW_BITS) + span.start + 1 for span in spans]
     return firsts[0] if len(spans) == 1 else Stretches(firsts, [span.rows for span in spans])
+
+
+def _undeleted(batch: Batch, spans: list[Span]) -> Iterator[Batch]:
+    """What was read from these spans, without the deleted rows. Nothing, if all are deleted."""
+    if any(span.file.deleted for span in spans):
+        batch = batch.filter(pl.Series(~np.concatenate([_deleted_in(span) for span in spans])))
+    if batch.frame.height:
+        yield batch
 
 
 def _deleted_in(span: Span) -> NDArray[np.bool_]:

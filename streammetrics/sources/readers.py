@@ -36,7 +36,8 @@ def read_files(files: Sequence[File], request: Request, reading: Reading) -> Ite
         first = run[0][1]
         keys = _folder_keys(first)
         in_folders = [folder_values(name, keys[found[0]]) for name, found in request.find(keys).items()]
-        relaxed = replace(request, optional=request.optional | {column.name for column in in_folders})
+        names = {column.name for column in in_folders}
+        relaxed = replace(request, optional=request.optional | names, postponable=request.postponable - names)
         dialect = replace(reading, separator=reading.separator or "\t") if first.format == "tsv" else reading
         for piece in formats.FORMATS[first.format or "csv"].read(run, places, relaxed, dialect):
             yield map(functools.partial(_with_partitions, in_folders), piece) if in_folders else piece

@@ -29,6 +29,7 @@ class Request:
     keys: frozenset[str] = frozenset()  # serve only to group by, so text may come as a categorical
     times: frozenset[str] = frozenset()  # will be read as times
     optional: frozenset[str] = frozenset()
+    postponable: frozenset[str] = frozenset()  # are wanted only once, through `Batch.columns`
     where: Filter | None = None  # a reader may skip files and row groups whose every row this would drop
     # Where statistics show that every row passes, a reader may mark its batches so, and leave out `where_only`.
     keeps_all: Callable[[Mapping[str, Any]], bool] = lambda bounds: False

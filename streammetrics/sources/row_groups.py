@@ -32,7 +32,7 @@ class Selector:
             raise footer.file.unreadable(error) from None
         # A nested column is stored as several leaves.
         paths = [tuple(path) for path in footer.reader.column_paths]
-        self._leaves = {
+        self.leaves_of = {
             name: [i for i, path in enumerate(paths) if path[: len(origin.path)] == origin.path]
             for name, origin in self.projection.origins.items()
             if origin.path
@@ -41,8 +41,12 @@ class Selector:
         self._in_lists = [leaf for leaf in self.all_leaves if self._leaf_schema.column(leaf).max_repetition_level]
         plain = {stored for name, stored in self.projection.plain.items() if name in request.numbers}
         self.floats = [name for name in plain if self._arrow_schema.field(name).type in (pa.float32(), pa.float64())]
-        self._keys = [name for name in self._leaves if name in request.keys]
-        self._text_keys = [self._leaves[name][0] for name in self._keys if is_text(self.projection.origins[name].kind)]
+        in_lists = {name for name, leaves in self.leaves_of.items() if set(leaves) & set(self._in_lists)}
+        self.postponable = request.postponable.intersection(self.leaves_of) - in_lists
+        self._keys = [name for name in self.leaves_of if name in request.keys]
+        self._text_keys = [
+            self.leaves_of[name][0] for name in self._keys if is_text(self.projection.origins[name].kind)
+        ]
 
     def suits(self, footer: Footer) -> bool:
         """The leaves alone lack time zones and the names of lists, and the Arrow schema hides INT96."""
@@ -58,7 +62,7 @@ class Selector:
         return not matters and bool(reader.schema_arrow.equals(self._arrow_schema))
 
     def leaves(self, left_out: Collection[str]) -> list[int]:
-        return sorted({*leaves for name, leaves in self._leaves.items() if name not in left_out})
+        return sorted({*leaves for name, leaves in self.leaves_of.items() if name not in left_out})
 
     def values(self, footer: Footer, group: int) -> int:
         """How many a row group has in the wanted columns, counting each element of a list."""
@@ -129,7 +133,7 @@ class Selector:
         known = self._extent(footer, group, time)
         if known is None or known.has_nulls:
             return {}
-        statistics = footer.reader.metadata.row_group(group).column(self._leaves[time][0]).statistics
+        statistics = footer.reader.metadata.row_group(group).column(self.leaves_of[time][0]).statistics
         ends = series_of(time, pl.Series([statistics.min_raw, statistics.max_raw]).to_arrow().view(kind))
         try:
             first, last = clock.buckets(Batch(ends.to_frame(), [footer.file.place], 1), ends).to_physical()
@@ -143,4 +147,4 @@ class Selector:
         stored = self.projection.stored[origin.path].type
         if stored != origin.kind or pa.types.is_nested(stored) or self.projection.annotation(name):
             return None
-        return extent_of(footer.reader.metadata.row_group(group).column(self._leaves[name][0]), stored)
+        return extent_of(footer.reader.metadata.row_group(group).column(self.leaves_of[name][0]), stored)

@@ -94,12 +94,14 @@ class Preparation:
         only_latest_times = not (
             keys or features or self._steps() or reading.joins or spec.explain or spec.time in (*numbers, *others)
         )
+        only_sliced = frozenset(features) - {*self._in_sql, *numbers, *others, *keys, *spec.keys}
         self.request = Request(
             columns=tuple(dict.fromkeys([*read, *in_sql])),
             numbers=frozenset(numbers) - made - set(spec.keys),
             keys=frozenset([*keys, *features]) - {*in_sql, *numbers, *others},
             times=frozenset([spec.time] if spec.time else []) - made,
             optional=frozenset(optional) - {*spec.keys, *in_sql},
+            postponable=frozenset() if reading.joins else only_sliced - made,
             clock=self._clock if only_latest_times and not spec.is_probabilistic else None,
         )
         if (where := self._where) and self._filters_first:

@@ -15,6 +15,7 @@ from streammetrics.sources.row_groups import Selector
 
 _FULL_BATCHES = 8  # in memory at once; more threads than this take smaller ones
 _AMPLE_BYTES = 1 << 30  # of the memory budget, for each thread
+_MOST_POSTPONED = 3 << 24  # values, on all threads together. Each leaves four bytes behind while its batch is scored.
 
 
 class Run(NamedTuple):
@@ -26,6 +27,7 @@ class Run(NamedTuple):
     most_rows: int  # that fit in a batch
     constants: dict[str, pl.Series]
     passes_where: bool
+    postponed: frozenset[str] = frozenset()  # the columns without which a wide row group is one batch
 
     def takes(self, other: Run) -> bool:
         """Whether the other comes next and is read in the same way, and this has room for it."""
@@ -58,7 +60,8 @@ def runs_of(footer: Footer, selector: Selector, threads: int, on_skip: Callable[
             on_skip(Span(footer.number, footer.file, start, rows))
             continue
         is_large = rows >= SMALL_ROWS  # alone, a small row group would make too small a batch
-        fitting = rows_that_fit(rows, crowding * selector.values(footer, group)) if rows else BATCH_ROWS
+        values = selector.values(footer, group)
+        fitting = rows_that_fit(rows, crowding * values) if rows else BATCH_ROWS
         run = Run(
             range(group, group + 1),
             start,
@@ -67,6 +70,12 @@ def runs_of(footer: Footer, selector: Selector, threads: int, on_skip: Callable[
             constants=selector.constants(footer, group) if is_large else {},
             passes_where=is_large and selector.keeps_all(bounds),
         )
+        # Each thread must have a row group of its own, since threads cannot share one that is one batch.
+        if fitting < rows <= min(most_rows, starts[-1] // threads):
+            postponed = selector.postponable.difference(run.constants)
+            later = rows * len(postponed)
+            if rows <= rows_that_fit(rows, crowding * (values - later)) and threads * later <= _MOST_POSTPONED:
+                run = run._replace(postponed=postponed)
         if held and held.takes(run):
             run = held.joined(run)
         elif held:

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from streammetrics.kernels.compiling import Floats2, Ints, Ints2, OutFloats2, Pointer, SmallInts2, apart, inner
 from streammetrics.kernels.intrinsics import LANES, add_columns, add_lanes, add_to_each, address_of, prefetch, transpose
 from streammetrics.statistics.pending import add_prediction, add_truth, make_room, pending_width
-from streammetrics.statistics.program import KIND, LANE, MAXIMUM, NO_LANE, ROW, STRIDE, TOTAL, P, W, Y
+from streammetrics.statistics.program import BLOCK, KIND, LANE, MAXIMUM, NO_LANE, ROW, STRIDE, TOTAL, P, W, Y
 
 ABREAST = 4  # groupings that can share the work of reading a row
 
@@ -151,6 +151,7 @@ def _abreast(
     width, lined_up = _FIRST_LANE + lanes, _lined_up(block, lanes)
     for row in range(first, end):
         i, at = np.uint64(row), np.uint64(start + row)
+        prefetch(keys, (row % ABREAST) * keys.shape[1] + start + BLOCK + row)  # the next block's, for each in turn
         groups = (
             address_of(pending, keys[0, at] * width),
             address_of(pending, keys[1, at] * width),

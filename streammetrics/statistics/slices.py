@@ -47,7 +47,6 @@ class _Keys(NamedTuple):
     kinds: Ints
     dropped: int
     bins: Ints
-    texts: Sequence[str | None]
 
 
 class SliceNumbers:
@@ -59,10 +58,14 @@ class SliceNumbers:
         self._grids: dict[tuple[str, Kind], Grid] = collections.defaultdict(Grid)
         self._texts: dict[str, dict[str | None, int]] = {column: {} for column in columns}
         self._left_out: dict[str, int] = {}
+        self._room = np.empty(0, dtype=np.int32)
 
     def number(self, by_column: Iterable[list[Cells]], count: int) -> SmallInts2:
-        """For each column, each row's slice."""
-        out = np.empty((len(self._columns), count), dtype=np.int32)
+        """For each column, each row's slice. The next call overwrites them."""
+        cells_needed = len(self._columns) * count
+        if cells_needed > len(self._room):
+            self._room = np.empty(cells_needed, dtype=np.int32)
+        out = self._room[:cells_needed].reshape(len(self._columns), count)
         for column, kinds, own in zip(self._columns, by_column, out, strict=True):
             for cells in kinds:
                 slices = own if cells.rows is None else np.empty(len(cells.rows), dtype=np.int32)
@@ -73,16 +76,13 @@ class SliceNumbers:
         return out
 
     def keys(self) -> pl.DataFrame:
-        columns, kinds, dropped, bins, texts = zip(*self._keys, strict=True)
+        columns, kinds, dropped, bins = zip(*self._keys, strict=True)
         owners = np.arange(len(bins)).repeat([len(own) for own in bins])
-        values = (
-            pl.Series(columns).gather(owners),
-            np.concatenate(kinds),
-            np.take(dropped, owners),
-            np.concatenate(bins),
-            [*own for own in texts],
-        )
-        return pl.DataFrame(dict(zip(KEYS, values, strict=True)), KEYS)
+        text = pl.Series([None], dtype=pl.String).new_from_index(0, self.size)
+        if named := {row: name for own in self._texts.values() for name, row in own.items()}:
+            text = text.scatter(sorted(named), [named[row] for row in sorted(named)])
+        values = pl.Series(columns)[owners], np.concatenate(kinds), np.take(dropped, owners), np.concatenate(bins), text
+        return pl.DataFrame(dict(zip(KEYS, values, strict=True)))
 
     def _place(self, column: str, cells: Cells, out: OutSmallInts) -> bool:
         """Fill in each cell's slice, unless the column is to be left out."""
@@ -93,7 +93,7 @@ class SliceNumbers:
         grid = self._grids[column, cells.kind]
         if len(new := grid.place(cells.values, self.size, out)):
             kinds = np.where(new == NO_VALUE, int(Kind.NULL), int(cells.kind))
-            self._add(_Keys(column, kinds, grid.dropped, new, [None] * len(new)))
+            self._add(_Keys(column, kinds, grid.dropped, new))
         return True
 
     def _place_texts(self, column: str, texts: pl.Series, out: OutSmallInts) -> bool:
@@ -105,7 +105,7 @@ class SliceNumbers:
         if new := [text for text in dict.fromkeys(distinct) if text not in known]:
             known.update(zip(new, itertools.count(self.size)))
             kinds = np.array([Kind.NULL if text is None else Kind.TEXT for text in new])
-            self._add(_Keys(column, kinds, 0, np.zeros_like(kinds), new))
+            self._add(_Keys(column, kinds, 0, np.zeros_like(kinds)))
         slices = np.array([known[text] for text in distinct], dtype=out.dtype)
         slices.take(places, out=out, mode="clip")  # a check would cost a copy
         return len(known) - (None in known) <= MOST_TEXTS
@@ -113,7 +113,7 @@ class SliceNumbers:
     def _leave_out(self, column: str) -> int:
         if column not in self._left_out:
             self._left_out[column] = self.size
-            self._add(_Keys(column, np.array([Kind.LEFT_OUT]), 0, np.array([0]), [None]))
+            self._add(_Keys(column, np.array([Kind.LEFT_OUT]), 0, np.array([0])))
         return self._left_out[column]
 
     def _add(self, keys: _Keys) -> None:
@@ -146,5 +146,7 @@ def on_one_grid(tables: Sequence[Table]) -> Table:
 
 def _numbered(texts: pl.Series) -> Ints:
     """From 1, with 0 for null. Equal texts mostly come in runs, and only the runs are compared."""
+    if not texts.count():
+        return np.zeros(len(texts), dtype=np.int64)
     lengths, values = texts.rle().struct.unnest()
     return values.rank("dense").fill_null(0).to_numpy().astype(np.int64).repeat(lengths.to_numpy())

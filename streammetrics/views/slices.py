@@ -131,28 +131,29 @@ def _all_rows(table: Table) -> Values:
 
 def _cut(table: Table) -> Iterator[_Slice]:
     """Column by column: its ranges, its texts, and its nulls."""
-    kind, counts = pl.col("kind"), table.rows_scored().max(axis=1)
-    # Among numbers or times, NA is no text.
-    is_missing = pl.col("text").str.to_lowercase().is_in(MISSING) & (kind < int(Kind.TEXT)).any().over("column")
-    keys = table.keys.with_columns(
-        row=np.arange(table.height), kind=pl.when(is_missing).then(int(Kind.NULL)).otherwise(kind)
-    )
-    alike = keys.sort("column", "kind", "bin", "text").group_by("column", "kind", "dropped", maintain_order=True).all()
-    for column, own_kind, dropped, bins, texts, rows in zip(*alike, strict=True):
-        rows = rows.to_numpy()
+    keys, counts = table.keys, table.rows_scored().max(axis=1)
+    if keys["text"].count():  # among numbers or times, NA is no text
+        kind = pl.col("kind")
+        is_missing = pl.col("text").str.to_lowercase().is_in(MISSING) & (kind < int(Kind.TEXT)).any().over("column")
+        keys = keys.with_columns(kind=pl.when(is_missing).then(int(Kind.NULL)).otherwise(kind))
+    alike = keys.with_row_index().group_by("column", "kind", "dropped").agg("index")
+    bins, texts = keys["bin"].to_numpy(), keys["text"]
+    for column, own_kind, dropped, members in sorted(alike.iter_rows()):
+        rows = np.array(members)
         if own_kind == Kind.NULL:
             yield _Slice(rows, column, f"{column} is null")
         elif own_kind == Kind.TEXT:
-            for row, text in zip(rows, texts, strict=True):
+            for text, row in sorted(zip(texts[rows], members, strict=True)):
                 yield _Slice(np.array([row]), column, f"{column} = {key_value(text if text.strip() else repr(text))}")
         else:
-            yield from _ranges(column, Kind(own_kind), dropped, bins.to_numpy(), rows, counts[rows])
+            rows = rows[bins[rows].argsort()]
+            yield from _ranges(column, Kind(own_kind), dropped, bins[rows], rows, counts[rows])
 
 
 def _ranges(column: str, kind: Kind, dropped: int, bins: Ints, rows: Ints, counts: Values) -> Iterator[_Slice]:
     lowest, starts = lowest_of(bins, dropped), _cuts(counts, bins)
-    for start, end in itertools.pairwise([0, *starts, len(rows)]):
-        low, high = (_edge(kind, lowest[at]) if 0 < at < len(rows) else None for at in (start, end))
+    edges = [None, *(_edge(kind, value) for value in lowest[starts].tolist()), None]
+    for (start, low), (end, high) in itertools.pairwise(zip([0, *starts, len(rows)], edges, strict=True)):
         if not dropped and end - start == 1:
             label = f"{column} {_equals(kind, _edge(kind, lowest[start]))}"
         elif low is None:

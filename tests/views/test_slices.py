@@ -1,13 +1,16 @@
 import datetime as dt
 import json
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import polars as pl
+import pyarrow.parquet as pq
 import pytest
 from polars.testing import assert_frame_equal
 
 import streammetrics as sm
+from streammetrics.sources import batch, parquet
 
 START = dt.datetime(2024, 1, 1)
 
@@ -119,6 +122,60 @@ def test_slices_are_the_same_after_any_split_and_from_any_file(here):
     rows.write_csv("a.csv")
     with ThreadPoolExecutor(2) as pool:
         assert_frame_equal(sm.evaluate("a.csv", slices="*", executor=pool).slices, expected)
+
+
+@pytest.fixture
+def wide_groups(here, monkeypatch):
+    """A file whose row groups are each too wide for a batch, and the columns that were decoded one by one."""
+    monkeypatch.setattr(batch, "BATCH_VALUES", 60_000)
+    decoded, column = set(), parquet.FrameMaker.column
+    monkeypatch.setattr(parquet.FrameMaker, "column", lambda *given: decoded.add(given[-1]) or column(*given))
+    rows = predicted(features(2), PLANTED["city"]).with_columns(
+        id=pl.int_range(pl.len()), home=pl.struct("year", "city"), tags=pl.concat_list("rooms", "year")
+    )
+    Path("rooms=9").mkdir()
+    with pq.ParquetWriter("rooms=9/a.parquet", rows.to_arrow().schema) as writer:
+        for group in (rows[:7000], rows[:0], rows[7000:14_000], rows[14_000:]):
+            writer.write_table(group.to_arrow())
+    return rows, decoded
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"where": "year > 1990", "weight": "w"},
+        {"derive": {"age": "2 * age"}, "by": "city", "explain": True},
+        {"time": "at", "every": "1w", "metrics": "mae,median_ae"},
+    ],
+)
+def test_columns_that_are_decoded_one_by_one_give_the_same_slices(wide_groups, options):
+    rows, decoded = wide_groups
+    names = ["tags", "latitude", "year", "city", "at", "age", "rooms", "home.city", "y_pred", "signed"]
+    result = sm.evaluate("rooms=9/a.parquet", slices=names, threads=2, **options)
+    expected = sm.evaluate(rows, slices=names, **options)
+    assert_frame_equal(result.to_polars(), expected.to_polars())
+    assert_frame_equal(result.slices, expected.slices)
+    assert {"latitude", "home.city"} <= decoded
+
+
+def test_a_wide_file_that_is_rewritten_is_known_to_a_monitor(wide_groups):
+    rows, _ = wide_groups
+    monitor = sm.Monitor("store.db", slices=features(0).columns[:8], on_removed="keep")
+    monitor.run("rooms=9")
+    Path("rooms=9/a.parquet").unlink()
+    rows.reverse().write_parquet("rooms=9/b.parquet", row_group_size=1000)
+    monitor.run("rooms=9")
+    assert monitor.finalize().to_polars()["n"].item() == rows.height
+
+
+def test_a_damaged_column_is_blamed_on_its_file_when_it_is_decoded(wide_groups):
+    content = bytearray(Path("rooms=9/a.parquet").read_bytes())
+    start = pq.read_metadata("rooms=9/a.parquet").row_group(2).column(0).data_page_offset
+    content[start : start + 16] = bytes(16)
+    Path("b.parquet").write_bytes(content)
+    with pytest.raises(sm.InputError, match=r"b\.parquet cannot be read"):
+        sm.evaluate("b.parquet", slices="*", threads=2)
 
 
 def test_a_column_that_cannot_be_sliced_is_left_out_with_a_note():
