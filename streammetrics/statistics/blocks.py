@@ -11,11 +11,15 @@ from streammetrics.statistics.program import (
     BLOCK,
     FIRST_INPUT,
     FIRST_OPERAND,
+    IS_READ,
     NO_ROW,
     ONES,
     OUT_ROW,
     STATUS,
+    TOTALS,
     UNPAIRED_ROW,
+    UNWEIGHTED_TOTALS,
+    VALUES,
     WIDE_P,
     WIDE_Y,
     P,
@@ -41,10 +45,11 @@ def fill_block(
     steps: Ints2,
     block: OutFloats2,
     before: int,
+    totals_will_do: bool,
 ) -> int:
     """With the rows from `start`. Returns what it holds now, given what it held `before`.
 
-    `y` and `p` each have `rows` floats, of either precision.
+    `y` and `p` each have `rows` floats, of either precision. If `totals_will_do`, terms may be left without values.
     """
     count = min(BLOCK, rows - start)
     ys, ps = _widened(y, rows, start, count, block[WIDE_Y]), _widened(p, rows, start, count, block[WIDE_P])
@@ -65,7 +70,7 @@ def fill_block(
         if inputs_hold == COMPLETE and steps[i, UNPAIRED_ROW] != NO_ROW:
             _copy_row(block[steps[i, UNPAIRED_ROW]], block[steps[i, OUT_ROW]])
         else:
-            _run_step(steps[i], count, block)
+            _run_step(steps[i], count, totals_will_do, holds == COMPLETE and not len(w), block)
     return holds
 
 
@@ -92,10 +97,12 @@ def _widened(values: Bytes, rows: int, start: int, count: int, room: OutFloats) 
 
 
 @inner
-def _run_step(step: Ints, count: int, block: OutFloats2) -> None:
-    rows = step[FIRST_OPERAND:]
+def _run_step(step: Ints, count: int, totals_will_do: bool, unit_weights: bool, block: OutFloats2) -> None:
+    rows, mode = step[FIRST_OPERAND:], VALUES
+    if totals_will_do and not step[IS_READ]:
+        mode = UNWEIGHTED_TOTALS if unit_weights and rows[0] == W else TOTALS
     a, b, c, d, e = block[rows[0]], block[rows[1]], block[rows[2]], block[rows[3]], block[rows[4]]
-    call_at(step[ADDRESS], count, block[step[OUT_ROW]], a, b, c, d, e)
+    call_at(step[ADDRESS], count, mode, block[step[OUT_ROW]], a, b, c, d, e)
 
 
 @inner
