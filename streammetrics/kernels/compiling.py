@@ -6,6 +6,7 @@ A kernel's annotations are its signature. Kernels allocate nothing: callers pass
 import contextlib
 import functools
 import importlib
+import itertools
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -107,7 +108,10 @@ def compile_all(loops: Iterable[Callable[..., Any]] = ()) -> Path:
     own = [function for function in _kernels if str(function.__module__).startswith(f"{_PACKAGE}.")]
     builds = [loading.Build(function, for_python=True, bounds_checked=_checking_bounds) for function in own]
     builds += [loading.Build(function, for_python=False) for function in loops]
-    _compile_in_parallel([functools.partial(loading.store, build) for build in builds if not cache.read(build.key())])
+    # A module's kernels have callees in common, which one process then translates only once.
+    lacking = [build for build in builds if not cache.read(build.key())]
+    alike = itertools.groupby(lacking, lambda build: build.function.__module__ if build.for_python else build)
+    _compile_in_parallel([list(together) for _, together in alike])
     try:
         folders = [loading.store(build) for build in builds]
     except OSError as error:
@@ -118,13 +122,14 @@ def compile_all(loops: Iterable[Callable[..., Any]] = ()) -> Path:
     return folders[-1]
 
 
-def _compile_in_parallel(compilations: list[Callable[[], Any]]) -> None:
+def _compile_in_parallel(compilations: list[list[loading.Build]]) -> None:
     """Fill the cache from several processes, where they can be forked: closures cannot be sent to fresh ones."""
 
     def work_through() -> None:
         with contextlib.suppress(Exception, KeyboardInterrupt):  # the parent meets the same, and reports it
             while number := os.read(queue, _NUMBER_BYTES):
-                compilations[int.from_bytes(number)]()
+                for build in compilations[int.from_bytes(number)]:
+                    loading.store(build)
 
     # Some take ten times as long as others, so each process draws its next from a pipe.
     queue, inlet = os.pipe()

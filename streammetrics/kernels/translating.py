@@ -16,7 +16,7 @@ import llvmlite.binding as llvm
 import numba
 from llvmlite import ir
 from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler
+from numba.core.compiler import Compiler, DefaultPassBuilder
 from numba.extending import intrinsic, register_jitable
 
 from streammetrics.kernels.definitions import (
@@ -32,6 +32,9 @@ from streammetrics.kernels.definitions import (
     names_in,
 )
 from streammetrics.kernels.fingerprints import fingerprint
+
+# Kernels have no nested functions, `with` blocks or expressions on whole arrays, and LLVM does the inlining.
+_NEEDLESS_PASSES = {"inline_closure_likes", "with_lifting", "nopython_rewrites", "inline_inlinables"}
 
 
 class _Draft(JITCodeLibrary):  # type: ignore[misc]
@@ -55,6 +58,12 @@ class _Drafter(Compiler):  # type: ignore[misc]
         codegen = copy.copy(target.codegen())
         codegen.set_env = lambda *_: None  # it would write into machine code, and a draft has none
         super().__init__(typing, target, _Draft(codegen, "draft"), *others)
+
+    def define_pipelines(self) -> list[Any]:
+        pipeline = DefaultPassBuilder.define_nopython_pipeline(self.state)
+        pipeline.passes = [step for step in pipeline.passes if step[0].name() not in _NEEDLESS_PASSES]
+        pipeline.finalize()
+        return [pipeline]
 
 
 _SCALARS = {int: numba.int64, float: numba.float64, bool: numba.boolean}
