@@ -7,7 +7,7 @@ from streammetrics.kernels.intrinsics import matches, prefetch, trailing_zeros
 from streammetrics.sources.text.cells import Cells, point_at
 from streammetrics.sources.text.dialect import Dialect
 from streammetrics.sources.text.marks import clear_mark, next_mark, past_marks
-from streammetrics.sources.text.shape import AHEAD, BACKSLASH, BLANK, CR, GOOD, QUOTE, RAGGED, SPACE, CutCells
+from streammetrics.sources.text.shape import BACKSLASH, BLANK, CR, GOOD, QUOTE, RAGGED, SPACE, CutCells
 
 _TILE = 128  # rows, whose text stays in the nearest cache from one column to the next
 _LEFT_OUT = -1  # the cursor of a row that is blank or faulty
@@ -59,11 +59,13 @@ def _point_at_cells(
             if verdicts[row] != GOOD:
                 cursors[odd[i]] = _LEFT_OUT
         passed = 0  # cells of each row
+        tile_bytes = ends[low + rows] - ends[low]
         for column in range(len(wanted)):
             if wanted[column] > passed:
                 _skip_cells(marks, wanted[column] - passed, rows, cursors)
             passed, own_views = wanted[column] + 1, views[column]
-            for i in range(_point_at_plain_cells(data, marks, low, rows, cursors, odd, own_views)):
+            ahead = tile_bytes + 32 * column  # so that between them the columns fetch most of the next tile
+            for i in range(_point_at_plain_cells(data, marks, low, rows, ahead, cursors, odd, own_views)):
                 _point_at_odd_cell(data, low + odd[i], own_views, valid[column])
 
 
@@ -85,7 +87,6 @@ def _start_rows(
     for i in range(rows):
         row = np.uint64(low + i)
         cursors[i] = start = ends[row] + 1
-        prefetch(data, start + AHEAD)
         byte = data[np.uint64(start)]
         if byte == QUOTE:
             byte = data[np.uint64(start + 1)]
@@ -128,12 +129,13 @@ def _skip_cells(marks: OutInts, skipped: int, rows: int, cursors: OutInts) -> No
 
 @apart
 def _point_at_plain_cells(
-    data: OutBytes, marks: OutInts, low: int, rows: int, cursors: OutInts, odd: OutInts, views: OutInts
+    data: OutBytes, marks: OutInts, low: int, rows: int, ahead: int, cursors: OutInts, odd: OutInts, views: OutInts
 ) -> int:
     """Lists the other cells' rows, and returns their number. For now, the view of such a cell holds its bounds."""
     count = 0
     for i in range(rows):
         first = end = cursors[i]
+        prefetch(data, first + ahead)
         if first != _LEFT_OUT:
             end = next_mark(marks, first)
             cursors[i] = end + 1
