@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from streammetrics.kernels.compiling import Ints, Ints2, SmallInts2
-from streammetrics.keys.index import Index
+from streammetrics.keys.index import Index, Words, stacked
 from streammetrics.keys.partitioning import Partitioning, partition
 from streammetrics.keys.words import KeyCoder
 from streammetrics.statistics.collectors import ModelRows
@@ -58,10 +58,10 @@ class SharedGroups:
     def nbytes(self) -> int:
         return self.coder.nbytes + sum(own.nbytes for own in self.partitions)
 
-    def add(self, words: Ints2, models: Sequence[ModelRows]) -> bool:
+    def add(self, words: Words, models: Sequence[ModelRows]) -> bool:
         """Returns False if a row holds a wrong value."""
-        spans = (slice(start, start + _STRETCH) for start in range(0, words.shape[1], _STRETCH))
-        return all(self._add_stretch(np.ascontiguousarray(words[:, span]), _within(models, span)) for span in spans)
+        spans = (slice(start, start + _STRETCH) for start in range(0, len(words[0]), _STRETCH))
+        return all(self._add_stretch(stacked([row[span] for row in words]), _within(models, span)) for span in spans)
 
     def _add_stretch(self, words: Ints2, models: Sequence[ModelRows]) -> bool:
         cut = partition(words, len(self.partitions))

@@ -1,8 +1,10 @@
 """A hash table that numbers distinct keys 0, 1, 2..."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streammetrics.kernels.compiling import Ints, Ints2, OutInts, OutInts2, OutSmallInts, inner, kernel
 from streammetrics.kernels.intrinsics import address_in, count_ones, prefetch
@@ -14,6 +16,8 @@ _STRIP, _AHEAD = 1024, np.uint64(32)  # keys that are hashed together, and by wh
 _SAMPLE = 4096
 _NO_MEMO = np.zeros(0, dtype=np.int32)
 _LOW, _COUNT, _TWOS, _INVERSE = range(4)  # a grid's columns
+
+Words = Ints2 | Sequence[NDArray[np.integer]]  # a row for each word, and a column for each key
 
 
 class Index:
@@ -41,13 +45,12 @@ class Index:
         known = self._known[:, : self.size]
         return _with_rows(known, {word: index.words()[0][known[word]] for word, index in self._scattered.items()})
 
-    def number(self, words: Ints2) -> Ints:
-        """The number of each key. `words` has a column for each key. The first call numbers them as they appear."""
-        words = np.ascontiguousarray(words)
-        self._reserve(words.shape[1])
-        if not self.size and len(words) > 1 and words.shape[1] >= _MEMO_AFTER:
-            self._scattered = {word: Index(1) for word in _scattered_words(words)}
-        words = _with_rows(words, {word: index.number(words[word][None]) for word, index in self._scattered.items()})
+    def number(self, given: Words) -> Ints:
+        """The number of each key. The first call numbers them as they appear."""
+        self._reserve(len(given[0]))
+        if not self.size and len(given) > 1 and len(given[0]) >= _MEMO_AFTER:
+            self._scattered = {word: Index(1) for word in _scattered_words(given)}
+        words = _with_rows(given, {word: index.number([given[word]]) for word, index in self._scattered.items()})
         if not self.size and (numbers := self._start_memo(words, _LARGEST_MEMO)) is not None:
             return numbers
         if self._grid is not None:
@@ -130,9 +133,9 @@ def _sparseness(slots: int) -> int:
     return 4 if slots < 8 * _CACHED else 2
 
 
-def _scattered_words(words: Ints2) -> list[int]:
+def _scattered_words(words: Words) -> list[int]:
     """Those with few values that lie far apart, if the whole keys are too many to be hashed in the cache."""
-    sample, whole = words[:, :: words.shape[1] // _SAMPLE][:, :_SAMPLE], Index(len(words))
+    sample, whole = stacked([row[:: len(row) // _SAMPLE][:_SAMPLE] for row in words]), Index(len(words))
     whole.number(sample)
     found = []
     for word in range(len(words) if whole.size > _SAMPLE // 2 else 0):
@@ -146,8 +149,26 @@ def _step_of(values: list[int]) -> int:
     return math.gcd(*(value - values[0] for value in values)) or 1
 
 
-def _with_rows(words: Ints2, rows: dict[int, Ints]) -> Ints2:
-    return np.stack([rows.get(word, values) for word, values in enumerate(words)]) if rows else words
+def _with_rows(words: Words, rows: dict[int, Ints]) -> Ints2:
+    return stacked([rows.get(word, values) for word, values in enumerate(words)] if rows else words)
+
+
+def stacked(words: Words) -> Ints2:
+    """With no copy, if none is needed."""
+    if isinstance(words, np.ndarray):
+        return np.ascontiguousarray(words)
+    if len(words) == 1:
+        return np.ascontiguousarray(words[0], dtype=np.int64)[np.newaxis]
+    return np.stack(words, dtype=np.int64)
+
+
+@kernel
+def extremes(values: Ints) -> tuple[int, int]:
+    """The least and the greatest, in one pass."""
+    low = high = values[0]
+    for i in range(len(values)):
+        low, high = min(low, values[i]), max(high, values[i])
+    return low, high
 
 
 def _grid_of(words: Ints2, most_points: int) -> Ints2 | None:
@@ -155,10 +176,10 @@ def _grid_of(words: Ints2, most_points: int) -> Ints2 | None:
     if words.shape[1] < _MEMO_AFTER:
         return None
     stride = words.shape[1] // 32
-    sample = np.hstack([words[:, ::stride], words[:, -32:]])
+    sample = np.ascontiguousarray(np.hstack([words[:, ::stride], words[:, -32:]]))
     steps = [_step_of(row) for row in sample.tolist()]
     for values in (sample, words):  # the sample first, since it rules most grids out at no cost
-        lows, highs = values.min(axis=1).tolist(), values.max(axis=1).tolist()
+        lows, highs = zip(*map(extremes, values), strict=True)
         counts = [(high - low) // step + 1 for low, high, step in zip(lows, highs, steps, strict=True)]
         if math.prod(counts) > most_points:
             return None

@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from streammetrics.kernels.compiling import Ints, Ints2
-from streammetrics.keys.index import Index, examples_of
+from streammetrics.keys.index import Index, Words, examples_of
 from streammetrics.keys.values import is_text
 
 # Every 64-bit word can be a key, so null is one drawn at random: 5e-20 that a given key equals it.
@@ -29,12 +29,8 @@ class KeyCoder:
         """The memory of the texts that the words stand for."""
         return sum(column.nbytes for column in self._columns)
 
-    def words(self, keys: Sequence[pl.Series]) -> Ints2:
-        """A row for each key column."""
-        words = [column.words(key) for column, key in zip(self._columns, keys, strict=True)]
-        if len(words) == 1:
-            return np.ascontiguousarray(words[0], dtype=np.int64)[np.newaxis]
-        return np.stack(words, dtype=np.int64)
+    def words(self, keys: Sequence[pl.Series]) -> Words:
+        return [column.words(key) for column, key in zip(self._columns, keys, strict=True)]
 
     def keys(self, words: Ints2) -> pl.DataFrame:
         return pl.DataFrame([column.values(row) for column, row in zip(self._columns, words, strict=True)])

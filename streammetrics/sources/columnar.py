@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from streammetrics.sources.batch import ROW_BITS, Batch
+from streammetrics.sources.batch import ROW_BITS, SMALL_ROWS, Batch
 from streammetrics.sources.conversions import from_arrow, plain_series, with_codes_checked
 from streammetrics.sources.files import File
 from streammetrics.sources.frames import LIBRARY_ERRORS, read_frames
@@ -95,6 +95,8 @@ class FrameMaker:
 
     def _categorical(self, name: str, column: Any) -> pl.Series:
         """Only the dictionary's texts are hashed. The rows' codes are looked up, which also checks their range."""
+        if column.num_chunks > 1 and len(column) >= column.num_chunks * SMALL_ROWS:
+            return pl.concat(self._categorical(name, pa.chunked_array([chunk])) for chunk in column.chunks)
         if column.num_chunks == 1:
             column = column.chunk(0)
         else:

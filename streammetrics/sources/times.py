@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from streammetrics.errors import InputError, OptionError, reason
 from streammetrics.kernels.compiling import Ints, OutInts, kernel
 from streammetrics.keys.buckets import bucket_starts, zone_of
+from streammetrics.keys.index import extremes
 from streammetrics.keys.values import as_text, is_text
 from streammetrics.options.spans import DAY, Span
 from streammetrics.sources.batch import Batch
@@ -177,7 +178,7 @@ class Clock:
         per_second = _PER_SECOND[times.dtype.time_unit]
         physical = times.cast(pl.Int64)
         ticks = (physical.fill_null(strategy="min") if times.has_nulls() else physical).to_numpy()
-        low, high = (tick // per_second for tick in _extremes(ticks))
+        low, high = (tick // per_second for tick in extremes(ticks))
         if low < _FIRST_SECOND or high >= _LAST_SECOND:
             row = int(ticks.argmin() if low < _FIRST_SECOND else ticks.argmax())
             place = batch.place(row)._replace(column=times.name)
@@ -223,14 +224,6 @@ def _zone_grain(earliest_second: int) -> int:
 @functools.lru_cache(maxsize=8)
 def _slot_range(clock: Clock, first: int, last: int, grain: int, zoned: bool, zone: str | None) -> NDArray[np.int64]:
     return clock._starts(np.arange(first, last) * grain, zoned, zone)
-
-
-@kernel
-def _extremes(ticks: Ints) -> tuple[int, int]:
-    low = high = ticks[0]
-    for i in range(len(ticks)):
-        low, high = min(low, ticks[i]), max(high, ticks[i])
-    return low, high
 
 
 @kernel
