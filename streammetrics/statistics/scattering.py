@@ -4,7 +4,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streammetrics.kernels.compiling import Floats2, Ints, Ints2, OutFloats2, Pointer, SmallInts2, apart, inner
-from streammetrics.kernels.intrinsics import LANES, add_columns, add_lanes, add_to_each, address_of, prefetch, transpose
+from streammetrics.kernels.intrinsics import (
+    LANES,
+    LINE,
+    add_columns,
+    add_lanes,
+    add_to_each,
+    address_in,
+    address_of,
+    prefetch,
+    transpose,
+)
 from streammetrics.statistics.pending import add_prediction, add_truth, make_room, pending_width
 from streammetrics.statistics.program import BLOCK, KIND, LANE, MAXIMUM, NO_LANE, ROW, STRIDE, TOTAL, P, W, Y
 
@@ -23,15 +33,20 @@ def scatter(
     terms: Ints2,
     lanes: Ints,
     joint: bool,
+    unit_weights: bool,
     keys: Ints,
     count: int,
     pending: OutFloats2,
     table: OutFloats2,
 ) -> None:
     """`pending` and `table` are one model's, with a row for each group."""
-    first_lane, width, done = pending.shape[1] - len(lanes), pending.shape[1], 0
-    for low in range(0, count, _STRIP):
-        high = min(low + _STRIP, count)
+    first_lane, width, low = pending.shape[1] - len(lanes), pending.shape[1], 0
+    usual_end = count - count % LANES if unit_weights and not joint and len(lanes) == _USUAL_LANES else 0
+    while low < count:
+        done, high = low, min(low + _STRIP, count)
+        if low < usual_end:
+            done = _add_usual(block, lanes, keys, low, usual_end, pending)
+            low = high = min(done - done % LANES + LANES, usual_end)
         while True:
             done = _add_moments(block, joint, keys, done, high, pending)
             if done == high:
@@ -39,6 +54,7 @@ def scatter(
             make_room(block, done, terms, joint, first_lane, pending[keys[done]], table[keys[done]])
         for lane in range(0, len(lanes), LANES):
             _add_terms(block, lanes[lane:], keys, low, high, address_of(pending, first_lane + lane), width)
+        low = high
     _add_laneless(block, terms, keys[np.newaxis, :count], table)
 
 
@@ -69,6 +85,43 @@ def scatter_abreast(
 
 
 @apart
+def _add_usual(block: Floats2, lanes: Ints, keys: Ints, first: int, end: int, pending: OutFloats2) -> int:
+    """Moments and terms in one pass, four rows at a time, for the default metrics with no weights or gaps.
+
+    Stops at a row whose group is full, and returns its number. The terms of all four have been added by then.
+    """
+    width, ys = _FIRST_LANE + _USUAL_LANES, address_of(block, Y * STRIDE)
+    (a, b, c, d), (e, f, g, h) = _rows_of(block, lanes, 0), _rows_of(block, lanes, LANES)
+    fetches_until = len(keys) - _AHEAD - LANES if pending.size > _CACHED_FLOATS else 0
+    for row in range(first, end, LANES):
+        if row < fetches_until:
+            for coming in _places_of(keys, row + _AHEAD, width):
+                prefetch(pending, coming)
+                prefetch(pending, coming + LINE)
+        places = _places_of(keys, row, width)
+        add_columns(a, b, c, d, row, address_of(pending, _FIRST_LANE), *places)
+        add_columns(e, f, g, h, row, address_of(pending, _FIRST_LANE + LANES), *places)
+        for own in range(LANES):
+            if not add_truth(1.0, ys[row + own], address_of(pending, places[own])):
+                return row + own
+    return end
+
+
+@inner
+def _rows_of(block: Floats2, lanes: Ints, first: int) -> tuple[Pointer, Pointer, Pointer, Pointer]:
+    """Those of the block that hold a vector of terms, from this lane on."""
+    a, b = address_of(block, lanes[first] * STRIDE), address_of(block, lanes[first + 1] * STRIDE)
+    return a, b, address_of(block, lanes[first + 2] * STRIDE), address_of(block, lanes[first + 3] * STRIDE)
+
+
+@inner
+def _places_of(keys: Ints, row: int, width: int) -> tuple[int, int, int, int]:
+    """Where the groups of four rows start."""
+    own = address_in(keys, row)
+    return own[0] * width, own[1] * width, own[2] * width, own[3] * width
+
+
+@apart
 def _add_moments(block: Floats2, joint: bool, keys: Ints, first: int, end: int, pending: OutFloats2) -> int:
     """Stops at a row whose group is full, and returns its number."""
     ws, ys, ps, width = block[W], block[Y], block[P], pending.shape[1]
@@ -90,12 +143,10 @@ def _add_moments(block: Floats2, joint: bool, keys: Ints, first: int, end: int, 
 @apart
 def _add_terms(block: Floats2, rows: Ints, keys: Ints, first: int, end: int, sums: Pointer, width: int) -> None:
     """Add one vector of terms, which are in these rows of the block. `sums` are their lanes in the first group."""
-    a, b = address_of(block, rows[0] * STRIDE), address_of(block, rows[1] * STRIDE)
-    c, d = address_of(block, rows[2] * STRIDE), address_of(block, rows[3] * STRIDE)
+    a, b, c, d = _rows_of(block, rows, 0)
     whole = end - (end - first) % LANES
     for i in range(first, whole, LANES):
-        k0, k1, k2, k3 = keys[np.uint64(i)], keys[np.uint64(i + 1)], keys[np.uint64(i + 2)], keys[np.uint64(i + 3)]
-        add_columns(a, b, c, d, i, sums, k0 * width, k1 * width, k2 * width, k3 * width)
+        add_columns(a, b, c, d, i, sums, *_places_of(keys, i, width))
     for i in range(whole, end):
         add_lanes(sums, keys[i] * width, a[i], b[i], c[i], d[i])
 
@@ -111,8 +162,7 @@ def _lined_up(block: Floats2, lanes: int) -> Pointer:
 def _line_up(block: OutFloats2, lanes: Ints, count: int) -> None:
     lined_up = _lined_up(block, len(lanes))
     for lane in range(0, len(lanes), LANES):
-        a, b = address_of(block, lanes[lane] * STRIDE), address_of(block, lanes[lane + 1] * STRIDE)
-        c, d = address_of(block, lanes[lane + 2] * STRIDE), address_of(block, lanes[lane + 3] * STRIDE)
+        a, b, c, d = _rows_of(block, lanes, lane)
         for row in range(0, count, LANES):
             transpose(a, b, c, d, row, address_of(lined_up, row * len(lanes) + lane), len(lanes))
 

@@ -143,8 +143,8 @@ def _score_by_group(
         holds = fill_block(y, p, rows, w, inputs, start, steps, block, holds, False)
         if holds == WRONG:
             return False
+        unit_weights = holds == COMPLETE and not len(w)
         if abreast:
-            unit_weights = holds == COMPLETE and not len(w)
             scatter_abreast(
                 block, terms, lanes, unit_weights, slices[:abreast], start, count, slice_pending, slice_table
             )
@@ -154,7 +154,7 @@ def _score_by_group(
                 keys, pending, table = _widened(slices[column, start:], room[:count]), slice_pending, slice_table
             changes = _changes(keys[:count])
             if changes * _SHORTEST_RUN > count:
-                scatter(block, terms, lanes, joint, keys, count, pending, table)
+                scatter(block, terms, lanes, joint, unit_weights, keys, count, pending, table)
                 continue
             low = 0
             while low < count:
