@@ -51,4 +51,6 @@ def _cell(rows):
     ratios, peer = [row.ratio for row in rows], middle.best_peer
     spread = f" ({min(ratios):.2f} to {max(ratios):.2f})" if len(rows) > 1 else ""
     ours, theirs = (amount(middle.seconds[name], "s") for name in ("ours", peer))
-    return f"**{middle.ratio:.2f}x**{spread}: {ours}; {peer} {theirs}"
+    ceilings = [row.ceiling for row in rows if row.ceiling]
+    ceiling = f"; ceiling {statistics.median(ceilings):.1f}x" if ceilings else ""
+    return f"**{middle.ratio:.2f}x**{spread}: {ours}; {peer} {theirs}{ceiling}"

@@ -22,6 +22,11 @@ class Timing:
         return self.seconds[self.best_peer] / self.seconds["ours"]
 
     @property
+    def ceiling(self):
+        """The ratio if reading were all that there was to do, where that was timed."""
+        return self.seconds[self.best_peer] / self.seconds["read"] if "read" in self.seconds else None
+
+    @property
     def missed(self):
         return self.target is not None and self.ratio < self.target
 

@@ -5,7 +5,7 @@ import functools
 import polars as pl
 
 import streammetrics as sm
-from benchmarks import peers
+from benchmarks import floors, peers
 from benchmarks.data import needs
 from benchmarks.measuring import peak_memory, race
 from benchmarks.rows import Figure, Timing
@@ -40,6 +40,8 @@ def scan(what, file, target, shortcut=None, **given):
         contenders = contenders_for(path, PAIR | given)
         if shortcut:
             contenders["Polars"] = functools.partial(shortcut, path)
+        if file.kind != "jsonl":
+            contenders["read"] = floors.reading(path, _columns_used(PAIR | given))
         yield compare(f"{what}, {file.size(data)}", contenders, repeats, target)
 
     return run
@@ -49,8 +51,7 @@ def scan_in_detail(what, file, in_memory=False, extra=None, with_pandas=False, t
     """Adds the time that merely reading takes, and our memory. `extra` are options that the peers do not match."""
     options = PAIR | given
     ours = options | (extra or {})
-    used = [options["y_true"], *options["y_pred"], *options.get("by", ())]
-    used += [options[name] for name in ("weight", "time") if name in options]
+    used = _columns_used(options)
 
     @needs(file)
     def run(data, repeats, path):
@@ -67,6 +68,12 @@ def scan_in_detail(what, file, in_memory=False, extra=None, with_pandas=False, t
             yield Figure(f"Peak memory, {file.size(data)}", peak, "MB")
 
     return run
+
+
+def _columns_used(options):
+    used = [options["y_true"], *options["y_pred"], *options.get("by", ())]
+    used += [options[name] for name in ("weight", "time") if name in options]
+    return used + (pl.sql_expr(options["where"]).meta.root_names() if "where" in options else [])
 
 
 def _read_only(source, columns):

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import polars as pl
 
-from benchmarks import files, peers
+from benchmarks import files, floors, peers
 from benchmarks.columns import times
 from benchmarks.data import File, needs
 from benchmarks.files import KEYED_CSV, WIDE
@@ -84,6 +84,9 @@ def join(what, predictions_file, labels_file, target):
             "Polars": with_polars,
             "DuckDB": lambda: peers.with_duckdb(None, table=f"'{predictions}' JOIN '{labels}' USING ({key})", **PAIR),
         }
+        if labels_file == files.ORDERED_LABELS:
+            sides = floors.reading(predictions, [key, "p"]), floors.reading(labels, [key, "y"])
+            contenders["read"] = lambda: [read() for read in sides]
         if labels_file == files.ORDERED_LABELS and data.data_set.rising_ids:
             contenders["Polars told that ids are sorted"] = lambda: with_polars(sorted_keys=True)
         yield compare(f"{what}, {labels_file.size(data)}", contenders, repeats, target)
