@@ -152,7 +152,8 @@ def _cut(table: Table) -> Iterator[_Slice]:
 
 def _ranges(column: str, kind: Kind, dropped: int, bins: Ints, rows: Ints, counts: Values) -> Iterator[_Slice]:
     lowest, starts = lowest_of(bins, dropped), _cuts(counts, bins)
-    edges = [None, *(_edge(kind, value) for value in lowest[starts].tolist()), None]
+    inner_edges = np.where(_follows_negatives(bins), 0.0, lowest)[starts]
+    edges = [None, *(_edge(kind, value) for value in inner_edges.tolist()), None]
     for (start, low), (end, high) in itertools.pairwise(zip([0, *starts, len(rows)], edges, strict=True)):
         if not dropped and end - start == 1:
             label = f"{column} {_equals(kind, _edge(kind, lowest[start]))}"
@@ -171,13 +172,18 @@ def _cuts(counts: Values, bins: Ints) -> list[int]:
         return list(range(1, len(bins)))
     total = max(counts.sum(), 1)
     before = (counts.cumsum() - counts) / total
-    roundness = np.where(bins == 0, np.inf, bins & -bins)
+    roundness = np.where((bins == 0) | _follows_negatives(bins), np.inf, bins & -bins)
     large = np.flatnonzero(counts >= total / _RANGES)
     cuts = {*large.tolist(), *(large + 1).tolist()}
     distances = abs(before - np.arange(1, _RANGES)[:, np.newaxis] / _RANGES)  # a row for each cut
     is_near = distances <= np.maximum(distances.min(axis=1, keepdims=True), _LEEWAY)
     cuts.update(np.where(is_near, roundness, -np.inf).argmax(axis=1).tolist())
     return sorted(cuts - {0, len(bins)})
+
+
+def _follows_negatives(bins: Ints) -> Flags:
+    """True for the bin, if there is one, whose range may as well start at zero."""
+    return (bins >= 0) & (np.roll(bins, 1) < 0)
 
 
 def _edge(kind: Kind, lowest: float) -> float:
@@ -253,7 +259,8 @@ class _Comparison:
                 f"Of {looked_at}, none has more error than the rest, beyond chance.",
                 f"The baseline does better in {behind}.",
             ]
-        said = [f"Of {looked_at}, these stand out most, of {len(alarms):,} that do so beyond chance:"]
+        standing_out = "1 stands" if len(alarms) == 1 else f"{len(alarms):,} stand"
+        said = [f"Of {looked_at}, {standing_out} out beyond chance{', these the most' if len(alarms) > NAMED else ''}:"]
         for row in alarms[:NAMED].tolist():
             facts = []
             if self.above_rest[row]:

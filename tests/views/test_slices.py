@@ -214,6 +214,14 @@ def test_a_slice_with_no_predictions_is_kept_and_named():
     assert "too few or too small" in repr(result)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_standardized_feature_is_cut_at_zero(seed):
+    rows = predicted(features(seed))
+    ranges = sm.evaluate(rows, slices="signed").slices
+    assert ranges.filter(pl.col("high") <= 0)["n"].sum() == (rows["signed"] < 0).sum()
+    assert ranges.filter(pl.col("low").abs() < 0.1)["low"].to_list() == [0]
+
+
 def test_labels_are_the_values_as_they_were_written():
     columns = {"rate": pl.Series([0.1, 0.1], dtype=pl.Float32), "note": ["", " "], "mass": [1e30, 1e30]}
     result = sm.evaluate({"y_true": [1, 2], "y_pred": [1, 3], **columns}, slices="*")
