@@ -1,10 +1,13 @@
 """Fields of a frame's struct columns, by dotted names such as score.value."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import polars as pl
+import pyarrow as pa
 
+from streammetrics.sources.projection import fields_of
 from streammetrics.sources.request import Request, missing_column
 
 
@@ -37,6 +40,21 @@ def with_fields(frame: pl.DataFrame, request: Request, place: str) -> pl.DataFra
         elif name not in request.optional:
             raise missing_column(name, list(known), place)
     return pl.DataFrame([known[name] for name in request.columns if name in known])
+
+
+def field_names(table: Any) -> list[str]:
+    """The dotted names of the struct fields in a table of Polars or Arrow, which declare them."""
+    if isinstance(table, pl.DataFrame | pl.LazyFrame):
+        return list(_dotted(table.collect_schema()))
+    schema = getattr(table, "schema", None)
+    return [".".join(path) for path, _ in fields_of(schema) if path[1:]] if isinstance(schema, pa.Schema) else []
+
+
+def _dotted(kinds: Mapping[str, Any]) -> Iterator[str]:
+    for name, kind in kinds.items():
+        if isinstance(kind, pl.Struct):
+            fields = {f"{name}.{field.name}": field.dtype for field in kind.fields}
+            yield from (*fields, *_dotted(fields))
 
 
 def _holder(name: str, present: Sequence[str]) -> str | None:

@@ -10,6 +10,7 @@ from streammetrics.errors import OptionError
 from streammetrics.options import Reading
 from streammetrics.sources.batch import Piece, as_pieces, coalesce
 from streammetrics.sources.conversions import is_a
+from streammetrics.sources.fields import field_names
 from streammetrics.sources.files import File
 from streammetrics.sources.frames import read_frames
 from streammetrics.sources.listing import list_files, list_iceberg_table
@@ -65,7 +66,9 @@ class Source:
             for piece in source.pieces(Request(tuple(known), on_names=stop), reading):
                 list(piece)
         except _NamesFoundError as found:
-            return list(dict.fromkeys([*found.args[0], *(self.files[0].partitions if self.files else ())]))
+            tables = source.tables if isinstance(source.tables, list | tuple) else [source.tables]
+            others = self.files[0].partitions if self.files else field_names(tables[0])
+            return list(dict.fromkeys([*found.args[0], *others]))
         return []
 
 

@@ -190,6 +190,19 @@ def test_a_column_that_cannot_be_sliced_is_left_out_with_a_note():
         assert not {"id", "pair"} & set(result.slices["column"])
 
 
+def test_the_star_takes_in_the_fields_of_structs(here):
+    home = [{"rooms": 1, "place": {"city": "Oslo"}}, {"rooms": 2, "place": {"city": "Lima"}}]
+    rows = pl.DataFrame({"y_true": [1.0, 2.0], "y_pred": [1.0, 4.0], "home": home})
+    rows.write_parquet("a.parquet")
+    for source in ("a.parquet", rows, rows.lazy(), rows.to_arrow(), iter([rows]), rows.to_arrow().to_reader()):
+        assert sorted(sm.evaluate(source, slices="*").slices.select("slice", "mae").rows()) == [
+            ("home.place.city = Lima", 2),
+            ("home.place.city = Oslo", 0),
+            ("home.rooms = 1", 0),
+            ("home.rooms = 2", 2),
+        ]
+
+
 def test_a_slice_where_the_baseline_does_better_is_an_alarm():
     rows = predicted(features(3)).with_columns(
         old=50 + (pl.col("y_pred") - 50) * pl.when(rooms=5).then(0.5).otherwise(2)
