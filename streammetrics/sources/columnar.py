@@ -70,7 +70,7 @@ class FrameMaker:
         """A requested column, from a table in which it alone was read."""
         if read.num_rows != span.rows:
             raise span.file.unreadable(ValueError(f"a column does not have its row group's {span.rows:,} rows"))
-        if name in projection.plain:
+        if name in projection.plain and read.column(0).num_chunks == 1:
             return plain_series(name, read.column(0).chunk(0))
         return self.of(projection, read, [span], left_out=projection.origins.keys() - {name}).to_series()
 

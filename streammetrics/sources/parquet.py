@@ -125,7 +125,8 @@ class _Decoder:
 
             def decoded(left_out: Collection[str]) -> Any:
                 leaves = selector.leaves({*left_out, *unread})
-                if len(run.groups) > 1 or run.postponed:  # batches would end wherever a dictionary does
+                # Batches would end wherever a dictionary does, and postponed columns have all the run's rows.
+                if len(run.groups) > 1 or run.postponed:
                     return [_joined([reader.read_row_groups(list(run.groups), leaves, use_threads=False)])]
                 return reader.iter_batches(run.batch_rows, list(run.groups), leaves, use_threads=False)
 

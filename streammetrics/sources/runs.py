@@ -70,12 +70,13 @@ def runs_of(footer: Footer, selector: Selector, threads: int, on_skip: Callable[
             constants=selector.constants(footer, group) if is_large else {},
             passes_where=is_large and selector.keeps_all(bounds),
         )
-        # Each thread must have a row group of its own, since threads cannot share one that is one batch.
+        # Threads cannot share a row group that is one batch, so there must be one for each.
         if fitting < rows <= min(most_rows, starts[-1] // threads):
             postponed = selector.postponable.difference(run.constants)
-            later = rows * len(postponed)
-            if rows <= rows_that_fit(rows, crowding * (values - later)) and threads * later <= _MOST_POSTPONED:
-                run = run._replace(postponed=postponed)
+            values_later = rows * len(postponed)
+            rest_fits = rows <= rows_that_fit(rows, crowding * (values - values_later))
+            if rest_fits and threads * values_later <= _MOST_POSTPONED:
+                run = run._replace(postponed=postponed)  # it is over its `most_rows`, and so joins no other
         if held and held.takes(run):
             run = held.joined(run)
         elif held:

@@ -43,17 +43,19 @@ def scatter(
     first_lane, width, low = pending.shape[1] - len(lanes), pending.shape[1], 0
     usual_end = count - count % LANES if unit_weights and not joint and len(lanes) == _USUAL_LANES else 0
     while low < count:
-        done, high = low, min(low + _STRIP, count)
         if low < usual_end:
             done = _add_usual(block, lanes, keys, low, usual_end, pending)
-            low = high = min(done - done % LANES + LANES, usual_end)
+            high = terms_done = min(done - done % LANES + LANES, usual_end)
+        else:
+            done = terms_done = low
+            high = min(low + _STRIP, count)
         while True:
             done = _add_moments(block, joint, keys, done, high, pending)
             if done == high:
                 break
             make_room(block, done, terms, joint, first_lane, pending[keys[done]], table[keys[done]])
         for lane in range(0, len(lanes), LANES):
-            _add_terms(block, lanes[lane:], keys, low, high, address_of(pending, first_lane + lane), width)
+            _add_terms(block, lanes[lane:], keys, terms_done, high, address_of(pending, first_lane + lane), width)
         low = high
     _add_laneless(block, terms, keys[np.newaxis, :count], table)
 
@@ -86,7 +88,7 @@ def scatter_abreast(
 
 @apart
 def _add_usual(block: Floats2, lanes: Ints, keys: Ints, first: int, end: int, pending: OutFloats2) -> int:
-    """Moments and terms in one pass, four rows at a time, for the default metrics with no weights or gaps.
+    """Moments and terms in one pass, four rows at a time, for the usual number of lanes and weights of 1.
 
     Stops at a row whose group is full, and returns its number. The terms of all four have been added by then.
     """
@@ -201,7 +203,8 @@ def _abreast(
     width, lined_up = _FIRST_LANE + lanes, _lined_up(block, lanes)
     for row in range(first, end):
         i, at = np.uint64(row), np.uint64(start + row)
-        prefetch(keys, (row % ABREAST) * keys.shape[1] + start + BLOCK + row)  # the next block's, for each in turn
+        grouping, coming = row % ABREAST, start + BLOCK + row  # each in turn has its next block's keys fetched
+        prefetch(keys, grouping * keys.shape[1] + coming)
         groups = (
             address_of(pending, keys[0, at] * width),
             address_of(pending, keys[1, at] * width),

@@ -110,7 +110,7 @@ def _score_together(
 ) -> bool:
     holds = GAPS
     for start in range(0, rows, BLOCK):
-        holds = fill_block(y, p, rows, w, inputs, start, steps, block, holds, True)
+        holds = fill_block(y, p, rows, w, inputs, start, steps, block, holds, totals_will_do=True)
         if holds == WRONG:
             return False
         reduce(block, terms, joint, 0, min(BLOCK, rows - start), True, len(w) > 0, row)
@@ -140,7 +140,7 @@ def _score_by_group(
     abreast = 0 if joint else len(slices) - len(slices) % ABREAST
     for start in range(0, rows, BLOCK):
         count = min(BLOCK, rows - start)
-        holds = fill_block(y, p, rows, w, inputs, start, steps, block, holds, False)
+        holds = fill_block(y, p, rows, w, inputs, start, steps, block, holds, totals_will_do=False)
         if holds == WRONG:
             return False
         unit_weights = holds == COMPLETE and not len(w)
