@@ -32,10 +32,9 @@ def test_groups_are_drawn_with_any_metric_that_the_state_gives(sales):
     frame = sales()
     spec, rows = drawn(sm.evaluate(frame, by="store"), "wape")
     assert marks(spec) == ["circle"]
-    assert (
-        rows.select("group", "value").rows()
-        == sm.evaluate(frame, by="store", metrics="wape").to_polars().select("store", "wape").rows()
-    )
+    expected = sm.evaluate(frame, by="store", metrics="wape").to_polars()
+    assert rows["group"].to_list() == expected["store"].to_list()
+    assert rows["value"].to_list() == pytest.approx(expected["wape"].to_list(), rel=1e-13)
 
 
 def test_time_is_drawn_as_a_line_for_each_group_with_its_gaps(sales):
