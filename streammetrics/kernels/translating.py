@@ -1,6 +1,6 @@
 """From Python to LLVM's language. This is the only module that imports Numba, and only compiling imports it.
 
-Beyond Numba's documented interface it relies on the option `_nrt` and on `JITCodeLibrary`,
+Beyond Numba's documented interface it relies on the option `_nrt`, on `JITCodeLibrary` and on the names of some passes,
 and `entries` on the calling convention.
 """
 

@@ -80,7 +80,8 @@ class SliceNumbers:
         owners = np.arange(len(bins)).repeat([len(own) for own in bins])
         text = pl.Series([None], dtype=pl.String).new_from_index(0, self.size)
         if named := {row: name for own in self._texts.values() for name, row in own.items()}:
-            text = text.scatter(sorted(named), [named[row] for row in sorted(named)])
+            rows = sorted(named)
+            text = text.scatter(rows, [named[row] for row in rows])
         values = pl.Series(columns)[owners], np.concatenate(kinds), np.take(dropped, owners), np.concatenate(bins), text
         return pl.DataFrame(dict(zip(KEYS, values, strict=True)))
 
