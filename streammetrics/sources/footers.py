@@ -79,11 +79,17 @@ def is_small(file: File) -> bool:
 
 
 def read_footer(number: int, file: File) -> Footer:
-    if file.size is None:
-        message = "Parquet cannot be read from a pipe, since its index is at its end. Give the file's path."
-        raise InputError(message, Place(file.place))
+    return _footer(number, file, _content(file) if is_small(file) else None)
+
+
+def read_small_footers(files: Sequence[tuple[int, File]]) -> Iterator[Footer]:
+    """Each step is taken for all the files before the next, so that its code stays in the processor's cache."""
+    contents = [_content(file) for _, file in files]
+    yield from [_footer(*item, content) for item, content in zip(files, contents, strict=True)]
+
+
+def _footer(number: int, file: File, content: Any) -> Footer:
     try:
-        content = _content(file, file.size) if is_small(file) else None
         if content is None:
             with file.open() as source:
                 reader = _reader(source)
@@ -106,10 +112,13 @@ def read_footer(number: int, file: File) -> Footer:
         ) from None
 
 
-def _content(file: File, size: int) -> Any:
+def _content(file: File) -> Any:
     """Python opens a local file in half the time that pyarrow takes."""
-    with file.open() if file.filesystem else io.FileIO(file.location) as source:
-        return pa.py_buffer(source.read(size))
+    if file.size is None:
+        message = "Parquet cannot be read from a pipe, since its index is at its end. Give the file's path."
+        raise InputError(message, Place(file.place))
+    with file.blamed(), file.open() if file.filesystem else io.FileIO(file.location) as source:
+        return pa.py_buffer(source.read(file.size))
 
 
 def _reader(source: Any, **options: Any) -> Any:

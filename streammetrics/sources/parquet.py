@@ -6,7 +6,7 @@ Rows are then scored while they are still in the core's cache, and a thread hold
 import functools
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ from streammetrics.sources.batch import (
 )
 from streammetrics.sources.columnar import FrameMaker, Span, read_with_polars
 from streammetrics.sources.files import File
-from streammetrics.sources.footers import Footer, is_small, read_footer
+from streammetrics.sources.footers import Footer, is_small, read_footer, read_small_footers
 from streammetrics.sources.nulls import with_nan_for_null
 from streammetrics.sources.request import Request
 from streammetrics.sources.row_groups import Selector
@@ -48,7 +48,7 @@ def read_parquet_files(
         run = list(neighbours)
         if small and not is_remote:
             for bundle in _bundles(run, lambda item: item[1]):
-                yield decoder.whole_files(itertools.starmap(read_footer, bundle))
+                yield decoder.whole_files(read_small_footers(bundle))
             continue
         footers = ordered_map(lambda item: read_footer(*item), run, REQUESTS if is_remote else 1)
         if small:
@@ -69,6 +69,17 @@ def _bundles[T](items: Iterable[T], file_of: Callable[[T], File]) -> Iterator[li
         yield bundle
 
 
+@dataclass
+class _Alike:
+    """Neighbouring small files that make one batch, or with no selector, a file that is read on its own."""
+
+    selector: Selector | None
+    coded: list[int] = field(default_factory=list)  # the leaves that stay dictionary codes
+    footers: list[Footer] = field(default_factory=list)
+    rows: int = 0
+    values: int = 0
+
+
 class _Decoder:
     def __init__(self, places: Sequence[str], request: Request, threads: int) -> None:
         self._places, self._request, self._threads = places, request, threads
@@ -85,31 +96,35 @@ class _Decoder:
 
     def whole_files(self, footers: Iterable[Footer]) -> Iterator[Batch]:
         """Small files of one schema are joined, since each batch has a fixed cost."""
-        selector, coded = self._latest, list[int]()
-        tables: list[Any] = []
-        spans: list[Span] = []
-        held_rows = held_values = 0
+        for alike in self._sets_of(footers):
+            if (selector := alike.selector) is None:
+                yield from itertools.chain.from_iterable(self.pieces(alike.footers[0]))
+                continue
+            spans = [Span(footer.number, footer.file, 0, sum(footer.counts)) for footer in alike.footers]
+            table = _joined([footer.read_whole(selector.all_leaves, alike.coded) for footer in alike.footers])
+            yield from _undeleted(self._batch(selector, table, spans), spans)
+
+    def _sets_of(self, footers: Iterable[Footer]) -> list[_Alike]:
+        """Without the files that `where` rules out."""
+        sets: list[_Alike] = []
+        last = _Alike(self._latest)
         for footer in footers:
             rows = sum(footer.counts)
-            own = self._selector(footer, selector) if 0 < rows < SMALL_ROWS else None
+            own = self._selector(footer, last.selector or self._latest) if 0 < rows < SMALL_ROWS else None
             values = sum(own.values(footer, group) for group in footer.groups()) if own else 0
-            own_coded = own.dictionaries(footer, 0) if own and rows >= _WORTH_CODING else []
-            is_full = held_rows >= BATCH_ROWS // 2 or held_values + values > BATCH_VALUES
-            if selector and spans and (own is not selector or own_coded != coded or is_full):
-                yield from self._of_small_files(selector, tables, spans)
-                tables, spans, held_rows, held_values = [], [], 0, 0
             if own is None or values > BATCH_VALUES:
-                yield from itertools.chain.from_iterable(self.pieces(footer))
+                sets.append(last := _Alike(None, footers=[footer]))
                 continue
-            selector, coded, span = own, own_coded, Span(footer.number, footer.file, 0, rows)
             if self._request.where and not any(own.may_keep(own.bounds(footer, group)) for group in footer.groups()):
-                self._skip(span)
+                self._skip(Span(footer.number, footer.file, 0, rows))
                 continue
-            tables.append(footer.read_whole(selector.all_leaves, coded))
-            spans.append(span)
-            held_rows, held_values = held_rows + rows, held_values + values
-        if selector and spans:
-            yield from self._of_small_files(selector, tables, spans)
+            coded = own.dictionaries(footer, 0) if rows >= _WORTH_CODING else []
+            is_full = last.rows >= BATCH_ROWS // 2 or last.values + values > BATCH_VALUES
+            if not sets or own is not last.selector or coded != last.coded or is_full:
+                sets.append(last := _Alike(own, coded))
+            last.footers.append(footer)
+            last.rows, last.values = last.rows + rows, last.values + values
+        return sets
 
     def _selector(self, footer: Footer, likely: Selector | None) -> Selector:
         """Neighbouring files mostly have one schema, which is then studied once."""
@@ -150,9 +165,6 @@ class _Decoder:
                 read = reader.read_row_group(group, selector.leaves_of[name], use_threads=False)
                 yield self._frames.column(selector.projection, read, span, name)
 
-    def _of_small_files(self, selector: Selector, tables: list[Any], spans: list[Span]) -> Iterator[Batch]:
-        return _undeleted(self._batch(selector, _joined(tables), spans), spans)
-
     def _batch(
         self,
         selector: Selector,
@@ -174,9 +186,9 @@ def _joined(tables: list[Any]) -> Any:
     if not tables[0].num_columns:
         return pa.table({"": pa.nulls(sum(table.num_rows for table in tables))})
     table = pa.concat_tables(tables)
-    for i, field in enumerate(table.schema):
-        if pa.types.is_primitive(field.type) and table.column(i).num_chunks > 1:
-            table = table.set_column(i, field, table.column(i).combine_chunks())
+    for i, column in enumerate(table.schema):
+        if pa.types.is_primitive(column.type) and table.column(i).num_chunks > 1:
+            table = table.set_column(i, column, table.column(i).combine_chunks())
     return table
 
 
