@@ -16,6 +16,7 @@ from streammetrics.sources.rows import Preparation, Rows, label_column
 from streammetrics.state.total import SMALL, Zone, check_budget, combined
 from streammetrics.statistics.collectors import ModelRows
 from streammetrics.statistics.layout import Layout
+from streammetrics.statistics.scoring import Runs, by_row
 from streammetrics.statistics.slices import SliceNumbers
 from streammetrics.statistics.table import ALL_ROWS, GROUPS, SLICES, Table, Tables
 from streammetrics.statistics.tally import OverallTally, Tally
@@ -106,7 +107,7 @@ class Scorer:
         return tally, numbers
 
     def _add_by_key(self, own: _ThreadTallies, rows: Rows, models: Sequence[ModelRows], slices: Slices | None) -> bool:
-        keys, kinds = rows.keys, tuple(key.dtype for key in rows.keys)
+        keys, kinds, starts = rows.keys, tuple(key.dtype for key in rows.keys), rows.run_starts
         if kinds not in own.groups:
             self._check_zone(rows)
             own.groups[kinds] = KeyCoder(keys), Partition(self._layout, len(models), len(keys))
@@ -114,11 +115,14 @@ class Scorer:
             coder, private = own.groups[kinds]
             groups = private.index.number(coder.words(keys))
             if self.threads <= _COPIES_ANYWAY or private.bytes_needed * self.threads <= _MOST_PRIVATE_BYTES:
-                return private.add(groups, models, slices)
+                return private.add(groups if starts is None else Runs(groups, starts), models, slices)
             self._shared.setdefault(kinds, SharedGroups(self._layout, len(models), keys, self.threads))
         own.groups[kinds][1].close()
         shared = self._shared[kinds]
-        return shared.add(shared.coder.words(keys), models) and (not slices or own.whole.add(models, slices=slices))
+        words = shared.coder.words(keys)
+        if starts is not None:
+            words = [by_row(row, starts, rows.batch.frame.height) for row in words]
+        return shared.add(words, models) and (not slices or own.whole.add(models, slices=slices))
 
     def _check_budget(self, rows: Rows) -> None:
         keyed = [*list(own.groups.values()) for own in list(self._private.values())]

@@ -12,11 +12,13 @@ import numpy as np
 import polars as pl
 
 from streammetrics.kernels.compiling import Ints, Ints2, SmallInts2
-from streammetrics.keys.index import Index, Words, stacked
+from streammetrics.keys.index import Index
 from streammetrics.keys.partitioning import Partitioning, partition
+from streammetrics.keys.strips import Words, stacked
 from streammetrics.keys.words import KeyCoder
 from streammetrics.statistics.collectors import ModelRows
 from streammetrics.statistics.layout import Layout
+from streammetrics.statistics.scoring import Runs
 from streammetrics.statistics.tally import Tally
 
 _STRETCH = 1 << 17  # rows that are cut into partitions at once, which bounds each thread's scratch space
@@ -35,9 +37,11 @@ class Partition:
         """By the tally, once it has room for all the index's keys."""
         return self.tally.nbytes + (self.index.size - self.tally.size) * self.tally.group_bytes
 
-    def add(self, groups: Ints, models: Sequence[ModelRows], slices: tuple[Tally, SmallInts2] | None = None) -> bool:
+    def add(
+        self, groups: Ints | Runs, models: Sequence[ModelRows], slices: tuple[Tally, SmallInts2] | None = None
+    ) -> bool:
         """`groups` are the index's numbers. Returns False if a row holds a wrong value."""
-        self.tally.grow(self.index.size, len(groups))
+        self.tally.grow(self.index.size, len(models[0].y))
         return self.tally.add(models, groups, slices)
 
     def close(self) -> None:

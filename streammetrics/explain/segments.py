@@ -10,7 +10,7 @@ import polars as pl
 from streammetrics.errors import counted
 from streammetrics.explain.finding import Finding, keys_at, rough, share
 from streammetrics.explain.profile import FEW_ROWS, Profile
-from streammetrics.keys.values import sort_order
+from streammetrics.keys.order import sort_order
 from streammetrics.metrics.calculation import Flags, Values
 from streammetrics.metrics.finishing import Totals
 from streammetrics.statistics import terms

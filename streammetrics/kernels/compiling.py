@@ -36,6 +36,7 @@ OutInts2 = Annotated[NDArray[np.int64], Array("int64", 2, writable=True)]
 OutSmallInts = Annotated[NDArray[np.int32], Array("int32", writable=True)]
 Pointer = Annotated[NDArray[np.float64], Address("float64")]
 IntPointer = Annotated[NDArray[np.int64], Address("int64")]
+SmallIntPointer = Annotated[NDArray[np.int32], Address("int32")]
 
 _PACKAGE = __name__.partition(".")[0]
 _MOST_COMPILERS = 4  # each takes about 300 MB

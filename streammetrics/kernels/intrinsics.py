@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, cast
 
-from streammetrics.kernels.compiling import IntPointer, Pointer
+from streammetrics.kernels.compiling import IntPointer, Pointer, SmallIntPointer
 from streammetrics.kernels.definitions import Operation, kind_of
 
 LANES = 4  # floats in a vector, which LLVM splits where the processor's are shorter
@@ -96,6 +96,16 @@ def address_in(ir: Any, builder: Any, integers: Any, offset: Any) -> Any:
 def floats_at(ir: Any, builder: Any, address: Any, offset: Any) -> Any:
     """A pointer to an element of one of the arrays that were given to `addresses_of`."""
     return builder.gep(builder.inttoptr(address, ir.DoubleType().as_pointer()), [offset])
+
+
+@operation(IntPointer)
+def integers_at(ir: Any, builder: Any, address: Any) -> Any:
+    return builder.inttoptr(address, ir.IntType(64).as_pointer())
+
+
+@operation(SmallIntPointer)
+def small_integers_at(ir: Any, builder: Any, address: Any) -> Any:
+    return builder.inttoptr(address, ir.IntType(32).as_pointer())
 
 
 @operation(int)

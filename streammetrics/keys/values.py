@@ -1,4 +1,4 @@
-"""When two keys are the same, however they were stored, and how keys sort.
+"""When two keys are the same, however they were stored.
 
 Keys of one type keep it. Where types meet, all become text, in which 7, 7.0 and "7" agree and
 "007" stays apart.
@@ -111,21 +111,6 @@ def _shared_order(orders: list[list[str]]) -> list[str]:
         return list(sorter.static_order())
     except graphlib.CycleError:
         return []
-
-
-def sort_order(keys: pl.DataFrame, descending: bool = False) -> pl.Series:
-    """Row numbers in order. Numbers held as text sort as numbers, before other text; nulls come last."""
-    columns = []
-    for key in keys:
-        if key.dtype == pl.String:
-            columns.append(key.cast(pl.Float64, strict=False).fill_nan(None))
-        columns.append(key)
-    columns = [column for column in columns if column.null_count() < len(column)]
-    if not columns:
-        return pl.int_range(keys.height, eager=True)
-    frame = pl.DataFrame({str(i): column for i, column in enumerate(columns)})
-    order = pl.arg_sort_by(frame.columns, descending=descending, nulls_last=True, maintain_order=True)
-    return frame.select(order).to_series().cast(pl.Int64)
 
 
 def frame_of(columns: Sequence[pl.Series], height: int) -> pl.DataFrame:

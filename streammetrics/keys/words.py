@@ -9,7 +9,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from streammetrics.kernels.compiling import Ints, Ints2
-from streammetrics.keys.index import Index, Words, examples_of
+from streammetrics.keys.index import Index, examples_of
+from streammetrics.keys.strips import Words
 from streammetrics.keys.values import is_text
 
 # Every 64-bit word can be a key, so null is one drawn at random: 5e-20 that a given key equals it.
@@ -59,7 +60,7 @@ class _ColumnCoder:
             key = key.cast(pl.String).cast(self._kind)
         codes = key.to_physical()
         self._measure(key, codes)
-        return _bits(codes)
+        return _bits(codes) if codes.has_nulls() else codes.to_numpy().view(np.int32)
 
     def values(self, words: Ints) -> pl.Series:
         kind, key = self._kind, pl.Series(self._sample.name, words)
@@ -97,13 +98,12 @@ def _few_texts(key: pl.Series) -> tuple[pl.Series, Ints] | None:
     array = key.rechunk().to_arrow(compat_level=pl.CompatLevel.newest())
     all_views = np.frombuffer(array.buffers()[1], dtype=np.int64).reshape(-1, 2)
     views = all_views[array.offset : array.offset + len(key)].T
-    sample = Index(2)
-    sample.number(views[:, :_SAMPLE])
-    if sample.size > _SAMPLE // 2:
-        return None
-    index, views = Index(2), views.copy()
     if key.has_nulls():
-        views[:, key.is_null().arg_true().to_numpy()] = -1
+        views = np.where(key.is_null().to_numpy(), -1, views)
+    index = Index(2)
+    index.number(views[:, :_SAMPLE])
+    if index.size > _SAMPLE // 2:
+        return None
     numbers = index.number(views)
     if index.size > len(key) // 2:
         return None

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from streammetrics.kernels.compiling import Ints
-from streammetrics.keys.values import sort_order
+from streammetrics.keys.order import sort_order
 from streammetrics.views.gates import Outcome
 from streammetrics.views.scores import Scores
 from streammetrics.views.standings import Standing, standings

@@ -66,6 +66,8 @@ class Selector:
 
     def values(self, footer: Footer, group: int) -> int:
         """How many a row group has in the wanted columns, counting each element of a list."""
+        if not self._in_lists:
+            return footer.counts[group] * len(self.all_leaves)
         in_lists = sum(footer.reader.metadata.row_group(group).column(leaf).num_values for leaf in self._in_lists)
         return int(in_lists + footer.counts[group] * (len(self.all_leaves) - len(self._in_lists)))
 
@@ -132,6 +134,8 @@ class Selector:
             return {}
         known = self._extent(footer, group, time)
         if known is None or known.has_nulls:
+            return {}
+        if (known.high - known.low).total_seconds() > 2 * clock.every.seconds:  # so no calendar need be consulted
             return {}
         statistics = footer.reader.metadata.row_group(group).column(self.leaves_of[time][0]).statistics
         ends = series_of(time, pl.Series([statistics.min_raw, statistics.max_raw]).to_arrow().view(kind))

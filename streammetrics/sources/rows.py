@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from streammetrics.errors import OptionError
-from streammetrics.kernels.compiling import Floats
+from streammetrics.kernels.compiling import Floats, Ints
 from streammetrics.keys.buckets import localize, zone_of
 from streammetrics.keys.values import frame_of
 from streammetrics.options import Reading, Spec
@@ -34,6 +34,7 @@ class Rows:
     batch: Batch
     keys: list[pl.Series] = field(default_factory=list)
     times: pl.Series | None = None  # each row's own
+    run_starts: Ints | None = None  # where the times ascend, `keys` may have only these rows, each for a run of them
     converted: dict[str, Floats] = field(default_factory=dict)
 
     def numbers(self, name: str, booleans: bool = False) -> Floats:
@@ -119,17 +120,21 @@ class Preparation:
         if not batch.frame.height:
             return None
 
-        spec, times = self._spec, None
+        spec, times, run_starts = self._spec, None, None
         keys = [_levels(batch, spec.quantile_column)] if spec.quantile_column else []
         keys += [
             pl.Series(name, batch.file_numbers()) if name == FILE_KEY else key_column(batch, name) for name in spec.by
         ]
         if self._clock and spec.time:
             times = time_column(batch, spec.time, self._reading.time_format)
-            keys.append(self._clock.buckets(batch, times))
+            run_starts = None if keys or spec.slices else self._clock.long_runs(times)
+            if run_starts is None:
+                keys.append(self._clock.buckets(batch, times))
+            else:
+                keys.append(self._clock.buckets(batch.take(run_starts), times[run_starts]))
             if self._reading.input_tz and times.dtype == pl.Datetime and not zone_of(times):
                 times = localize(times, self._reading.input_tz)
-        return Rows(batch, keys, times)
+        return Rows(batch, keys, times, run_starts)
 
     def truth_of(self, model: Model) -> str:
         return label_column(model.truth) if model.truth in self.labelled else model.truth

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from streammetrics.errors import InputError, OptionError, reason
 from streammetrics.kernels.compiling import Ints, OutInts, kernel
 from streammetrics.keys.buckets import bucket_starts, zone_of
-from streammetrics.keys.index import extremes
 from streammetrics.keys.values import as_text, is_text
 from streammetrics.options.spans import DAY, Span
 from streammetrics.sources.batch import Batch
@@ -38,6 +37,7 @@ _A_NUMBER = (
 _FIRST_SECOND, _LAST_SECOND = -62_135_510_400, 253_402_300_800  # years 1 to 9999
 _NO_BUCKET = np.iinfo(np.int64).min
 _STRIP = 256  # times that are tested at once
+_LONG_RUN = 1024  # rows in a slot, on average, from which it pays to take them together
 _PAGE = 4096  # slots by which a table of buckets is rounded out, so that batches share it
 
 
@@ -178,13 +178,13 @@ class Clock:
         per_second = _PER_SECOND[times.dtype.time_unit]
         physical = times.cast(pl.Int64)
         ticks = (physical.fill_null(strategy="min") if times.has_nulls() else physical).to_numpy()
-        low, high = (tick // per_second for tick in extremes(ticks))
+        low, high = (tick // per_second for tick in _extremes(ticks))
         if low < _FIRST_SECOND or high >= _LAST_SECOND:
             row = int(ticks.argmin() if low < _FIRST_SECOND else ticks.argmax())
             place = batch.place(row)._replace(column=times.name)
             raise InputError(f"{place}: the time is outside the years 1 to 9999.", place)
 
-        grain = math.gcd(self.every.seconds, _zone_grain(low) if zone else DAY)
+        grain = self._grain(times, low)
         first, last = low // grain // _PAGE * _PAGE, (high // grain // _PAGE + 1) * _PAGE
         if last - first <= max(4 * len(ticks), 16 * _PAGE):
             starts, table = np.empty_like(ticks), _slot_range(self, first, last, grain, own_zone is not None, zone)
@@ -199,6 +199,23 @@ class Clock:
             )
         buckets = pl.Series(times.name, starts).cast(pl.Datetime("us", zone))
         return buckets.scatter(times.is_null().arg_true(), None) if times.has_nulls() else buckets
+
+    def long_runs(self, times: pl.Series) -> Ints | None:
+        """If the times ascend slowly: the rows that start a slot of time, which no bucket edge can cut."""
+        if len(times) < _LONG_RUN or times.has_nulls() or not isinstance(times.dtype, pl.Datetime):
+            return None
+        ticks, per_second = times.cast(pl.Int64).to_numpy(), _PER_SECOND[times.dtype.time_unit]
+        earliest, latest = int(ticks[0]), int(ticks[-1])
+        slot = self._grain(times, earliest // per_second) * per_second
+        edges = range((earliest // slot + 1) * slot, latest + 1, slot)
+        if latest - earliest > slot * len(ticks) // _LONG_RUN or not _ascend(ticks):
+            return None
+        return np.unique([0, *ticks.searchsorted(np.array(edges, dtype=np.int64))])
+
+    def _grain(self, times: pl.Series, earliest_second: int) -> int:
+        """The length of a slot, in seconds."""
+        is_zoned = self.tz or zone_of(times) or self.input_tz
+        return math.gcd(self.every.seconds, _zone_grain(earliest_second) if is_zoned else DAY)
 
     def _starts(self, seconds: NDArray[np.int64], zoned: bool, zone: str | None) -> NDArray[np.int64]:
         times = pl.Series(seconds * 10**6).cast(pl.Datetime("us", zone if zoned else None))
@@ -224,6 +241,25 @@ def _zone_grain(earliest_second: int) -> int:
 @functools.lru_cache(maxsize=8)
 def _slot_range(clock: Clock, first: int, last: int, grain: int, zoned: bool, zone: str | None) -> NDArray[np.int64]:
     return clock._starts(np.arange(first, last) * grain, zoned, zone)
+
+
+@kernel
+def _extremes(values: Ints) -> tuple[int, int]:
+    low = high = values[0]
+    for i in range(len(values)):
+        low, high = min(low, values[i]), max(high, values[i])
+    return low, high
+
+
+@kernel
+def _ascend(ticks: Ints) -> bool:
+    for start in range(1, len(ticks), _STRIP):
+        strip, before, falls = ticks[start : start + _STRIP], ticks[start - 1 :], 0
+        for i in range(len(strip)):
+            falls += strip[i] < before[i]
+        if falls:
+            return False
+    return True
 
 
 @kernel

@@ -42,16 +42,16 @@ def fill_block(
     w: Floats,
     inputs: Ints,
     start: int,
+    count: int,
     steps: Ints2,
     block: OutFloats2,
     before: int,
     totals_will_do: bool,
 ) -> int:
-    """With the rows from `start`. Returns what it holds now, given what it held `before`.
+    """With `count` rows from `start`. Returns what it holds now, given what it held `before`.
 
     `y` and `p` each have `rows` floats, of either precision. If `totals_will_do`, terms may be left without values.
     """
-    count = min(BLOCK, rows - start)
     ys, ps = _widened(y, rows, start, count, block[WIDE_Y]), _widened(p, rows, start, count, block[WIDE_P])
     # Most blocks are plain copies, but one with gaps is mostly followed by another.
     is_copied = before == COMPLETE and _copy(ys, ps, w[start:], count, block)

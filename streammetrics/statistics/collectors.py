@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from streammetrics.kernels.compiling import Floats, Ints, OutFloats, kernel
+from streammetrics.kernels.compiling import Floats, Ints, OutFloats, OutInts, kernel
 from streammetrics.keys.index import Index
 from streammetrics.statistics import layout
 from streammetrics.statistics.binning import SKETCH_DROPS, BinCounter, Grid, middles
@@ -48,6 +48,12 @@ class ModelRows(NamedTuple):
         """Some of the rows, with all that a tally by key needs."""
         inputs, times = [own[span] for own in self.inputs], self.times._replace(ticks=self.times.ticks[span])
         return ModelRows(self.y[span], self.p[span], self.w[span], inputs, times)
+
+    def last_scored(self, run_starts: Ints) -> ModelRows:
+        """The truth, prediction and time of each run's last scored row, or of its first row if none is scored."""
+        chosen = np.empty_like(run_starts)
+        _find_last_scored(self.y, self.p, run_starts, chosen)
+        return ModelRows(self.y[chosen], self.p[chosen], times=self.times._replace(ticks=self.times.ticks[chosen]))
 
 
 class Collector(Protocol):
@@ -177,6 +183,15 @@ class _Newest:
 
     def statistic(self, size: int) -> Statistic:
         return Maximum(self._newest[:size, None])
+
+
+@kernel
+def _find_last_scored(y: Floats, p: Floats, starts: Ints, out: OutInts) -> None:
+    for run in range(len(starts)):
+        row = (starts[run + 1] if run + 1 < len(starts) else len(y)) - 1
+        while row > starts[run] and (math.isnan(y[row]) or math.isnan(p[row])):
+            row -= 1
+        out[run] = row
 
 
 @kernel

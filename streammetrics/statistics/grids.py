@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from streammetrics.kernels.compiling import Floats, Ints, OutInts, OutSmallInts, SmallInts, apart, inner, kernel
 from streammetrics.kernels.intrinsics import LINE, bits_of, float_from, prefetch, trailing_zeros
-from streammetrics.keys.index import GOLDEN, steps_from_low
+from streammetrics.keys.index import GOLDEN
+from streammetrics.keys.memo import steps_from_low
 
 MOST_BINS = 512
 NO_VALUE = np.iinfo(np.int64).min  # as a bin

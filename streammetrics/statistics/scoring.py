@@ -5,7 +5,7 @@ import functools
 import mmap
 import threading
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,6 @@ from streammetrics.kernels.compiling import (
     Floats,
     Ints,
     Ints2,
-    OutFloats,
     OutFloats2,
     OutInts,
     SmallInts,
@@ -45,25 +44,41 @@ class Target(NamedTuple):
     table: OutFloats2
 
 
+class Runs(NamedTuple):
+    """Rows whose times ascend, in runs that each belong to one group."""
+
+    groups: Ints
+    starts: Ints
+
+
+_ONE_RUN = Runs(groups=np.zeros(1, dtype=np.int64), starts=np.zeros(1, dtype=np.int64))
+
+
+def by_row[Array: NDArray[np.integer]](by_run: Array, starts: Ints, rows: int) -> Array:
+    return cast(Array, by_run.repeat(np.diff(starts, append=rows)))
+
+
 def score(
     program: Program,
     y: NDArray[np.floating],
     p: NDArray[np.floating],
     w: Floats,
     inputs: Sequence[Floats],
-    groups: Ints,
+    groups: Ints | Runs,
     target: Target,
     slices: SmallInts2,
     slices_target: Target,
 ) -> bool:
     """Add one model's rows to their groups, and to their slice of each column. The terms are worked out once.
 
-    Returns False if a row holds a wrong value; the targets are then spoilt.
+    Runs cannot have slices. Returns False if a row holds a wrong value; the targets are then spoilt.
     """
     block, code = _block(threading.get_ident(), program), (program.steps, program.terms, program.joint)
     rows = _as_bytes(y), _as_bytes(p), len(y), w, addresses_of(inputs, len(y)) if inputs else NO_INTEGERS
     if not len(groups) and not len(slices):
-        return _score_together(*rows, *code, block, target.table[0])
+        groups = _ONE_RUN
+    if isinstance(groups, Runs):
+        return _score_runs(*rows, *code, block, *groups, target.table)
     return _score_by_group(*rows, *code, program.lanes, block, groups, *target, slices, *slices_target)
 
 
@@ -96,7 +111,7 @@ def _block(thread: int, program: Program) -> OutFloats2:
 
 
 @kernel
-def _score_together(
+def _score_runs(
     y: Bytes,
     p: Bytes,
     rows: int,
@@ -106,14 +121,18 @@ def _score_together(
     terms: Ints2,
     joint: bool,
     block: OutFloats2,
-    row: OutFloats,
+    groups: Ints,
+    starts: Ints,
+    table: OutFloats2,
 ) -> bool:
-    holds = GAPS
-    for start in range(0, rows, BLOCK):
-        holds = fill_block(y, p, rows, w, inputs, start, steps, block, holds, totals_will_do=True)
-        if holds == WRONG:
-            return False
-        reduce(block, terms, joint, 0, min(BLOCK, rows - start), True, len(w) > 0, row)
+    for run in range(len(groups)):
+        holds, end = GAPS, starts[run + 1] if run + 1 < len(starts) else rows
+        for start in range(starts[run], end, BLOCK):
+            count = min(BLOCK, end - start)
+            holds = fill_block(y, p, rows, w, inputs, start, count, steps, block, holds, totals_will_do=True)
+            if holds == WRONG:
+                return False
+            reduce(block, terms, joint, 0, count, True, len(w) > 0, table[groups[run]])
     return True
 
 
@@ -140,7 +159,7 @@ def _score_by_group(
     abreast = 0 if joint else len(slices) - len(slices) % ABREAST
     for start in range(0, rows, BLOCK):
         count = min(BLOCK, rows - start)
-        holds = fill_block(y, p, rows, w, inputs, start, steps, block, holds, totals_will_do=False)
+        holds = fill_block(y, p, rows, w, inputs, start, count, steps, block, holds, totals_will_do=False)
         if holds == WRONG:
             return False
         unit_weights = holds == COMPLETE and not len(w)

@@ -10,7 +10,8 @@ import polars as pl
 
 from streammetrics.kernels.compiling import Floats2, Ints
 from streammetrics.keys.groups import Grouper
-from streammetrics.keys.values import sort_order, stack
+from streammetrics.keys.order import sort_order
+from streammetrics.keys.values import stack
 from streammetrics.resources.forks import refuse_lost_pools
 from streammetrics.resources.threads import ordered_map, thread_count
 from streammetrics.statistics import terms

@@ -13,7 +13,7 @@ from streammetrics.statistics.layout import NEWEST_TIME, Layout
 from streammetrics.statistics.packing import Packed
 from streammetrics.statistics.pending import flush_into, flush_pending, pending_width
 from streammetrics.statistics.program import program_for
-from streammetrics.statistics.scoring import NO_SLICES, ONE_GROUP, Target, aligned_zeros, score
+from streammetrics.statistics.scoring import NO_SLICES, ONE_GROUP, Runs, Target, aligned_zeros, by_row, score
 from streammetrics.statistics.table import NO_KEYS, Table, group_in_order
 
 _NO_ROWS = np.zeros((0, 0))
@@ -54,7 +54,10 @@ class Tally:
         self.size = size
 
     def add(
-        self, models: Sequence[ModelRows], groups: Ints = ONE_GROUP, slices: tuple[Tally, SmallInts2] | None = None
+        self,
+        models: Sequence[ModelRows],
+        groups: Ints | Runs = ONE_GROUP,
+        slices: tuple[Tally, SmallInts2] | None = None,
     ) -> bool:
         """`slices` are more groupings, which share the work on each row, and each row's group in each.
 
@@ -117,9 +120,14 @@ class Tally:
 
         list(ordered_map(flush, range(shares), shares))
 
-    def _collect(self, model: int, rows: ModelRows, groups: Ints) -> None:
-        for collectors in self._collectors.values():
-            collectors[model].add(rows, groups, self.size)
+    def _collect(self, model: int, rows: ModelRows, groups: Ints | Runs) -> None:
+        for name, collectors in self._collectors.items():
+            if not isinstance(groups, Runs):
+                collectors[model].add(rows, groups, self.size)
+            elif name == NEWEST_TIME:
+                collectors[model].add(rows.last_scored(groups.starts), groups.groups, self.size)
+            else:
+                collectors[model].add(rows, by_row(groups.groups, groups.starts, len(rows.y)), self.size)
 
 
 class OverallTally:

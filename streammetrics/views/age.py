@@ -8,7 +8,8 @@ import polars as pl
 
 from streammetrics.errors import OptionError
 from streammetrics.keys.buckets import localize, zone_of
-from streammetrics.keys.values import frame_of, sort_order
+from streammetrics.keys.order import sort_order
+from streammetrics.keys.values import frame_of
 from streammetrics.statistics.layout import NEWEST_TIME
 from streammetrics.statistics.sums import Maximum
 from streammetrics.statistics.table import Table

@@ -8,7 +8,8 @@ import polars as pl
 
 from streammetrics.kernels.compiling import Ints
 from streammetrics.keys.buckets import before_end, bucket_starts
-from streammetrics.keys.values import frame_of, sort_order
+from streammetrics.keys.order import sort_order
+from streammetrics.keys.values import frame_of
 from streammetrics.options.spans import Span
 from streammetrics.state.state import State
 from streammetrics.statistics.table import Table, group

@@ -47,3 +47,25 @@ def test_scattered_ids_beside_another_word_keep_their_numbers_as_new_ids_come(la
         seen.update(zip(*words.tolist(), strict=True))
         assert index.size == len(seen)
         assert (index.words()[:, numbers] == words).all()
+
+
+@pytest.mark.parametrize("spread", [1, 2**20], ids=["on a grid", "hashed"])
+@pytest.mark.parametrize("kind", [np.int8, np.int16, np.int32, np.uint32, np.int64])
+@pytest.mark.parametrize("stride", [1, 2, 3, -1])
+def test_words_are_read_whatever_their_type_and_stride(spread, kind, stride):
+    random, limits = np.random.default_rng(0), np.iinfo(kind)
+    values = random.choice([limits.max - 3, limits.max] if spread == 1 else [limits.min, 1, limits.max], 3 * ROWS)
+    words = [values.astype(kind)[::stride][:ROWS], random.integers(0, 5, ROWS) ** 2 * spread]
+    index = Index(2)
+    numbers = index.number(words)
+    assert index.size == len(set(zip(*words, strict=True)))
+    assert (index.words()[:, numbers] == np.stack(words, dtype=np.int64)).all()
+
+
+@pytest.mark.parametrize("hours", [[0, 1, 2, 5, 40, 1, -7, 0], [0, 24, 48, 49, 0], [0, 1, 10**9, 1, 2]], ids=str)
+def test_keys_keep_their_numbers_while_times_drift(hours):
+    random, index, seen = np.random.default_rng(0), Index(2), {}
+    for hour in hours:
+        words = np.stack([random.integers(0, 80, ROWS), (hour + np.arange(ROWS) // 40_000) * 3_600_000_000])
+        in_order = [seen.setdefault(key, len(seen)) for key in zip(*words.tolist(), strict=True)]
+        assert index.number(words).tolist() == in_order

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from oracles import BACKTESTS, assert_same_rows
 
 import streammetrics as sm
-from streammetrics.keys.values import sort_order
+from streammetrics.keys.order import sort_order
 from streammetrics.metrics.catalogue import CATALOGUE
 from streammetrics.statistics.contract import Saved
 from streammetrics.statistics.kinds import KINDS
