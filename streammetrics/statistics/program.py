@@ -71,8 +71,8 @@ def program_for(layout: Layout) -> Program:
     # In a block where no input is missing, a term on the shared rows is a copy of the term on all.
     unpaired = {shared(each): rows[each] for loop in loops for each in loop if not _is_paired(each)}
 
-    # The terms whose values are read even where a block's totals would do. Blocks reuse the counts of the one before.
-    read = {*COUNTS, *(*each.operands for loop in loops for each in loop)}
+    # The terms whose values are read even where a block's totals would do.
+    read = {*each.operands for loop in loops for each in loop}
     read |= {each for loop in loops for each in loop if each.kind == Kind.MAXIMUM or shared(each) in rows}
 
     # Other counts are mostly zero, and exact without compensation.
