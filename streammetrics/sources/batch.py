@@ -9,12 +9,15 @@ import polars as pl
 from numpy.typing import NDArray
 
 from streammetrics.errors import InputError, Place, excerpt
+from streammetrics.resources.memory import memory_budget
 from streammetrics.sources.places import Places
 
 BATCH_ROWS = 1 << 19  # what large tables are cut into
 SMALL_ROWS = 1 << 15  # below this, batches are worth joining together
 BATCH_VALUES = 1 << 21  # which allow fewer rows where columns are many, or hold lists
+FULL_BATCHES = 8  # in memory at once; more threads than this take smaller ones
 _BATCH_BYTES = 8 * BATCH_VALUES
+_AMPLE_BYTES = 1 << 30  # of the memory budget, for each thread
 
 # A position is a row's address: the number of its file, then 40 bits of row number from 1.
 ROW_BITS = 40
@@ -153,6 +156,11 @@ Piece = Iterable[Batch]
 def as_pieces(batches: Iterable[Batch]) -> Iterator[Piece]:
     """For batches that the calling thread reads."""
     return ([part] for batch in batches if batch.frame.height for part in batch.slices())
+
+
+def are_worth_doubling(batches: float, threads: int) -> bool:
+    """Each batch holds the GIL for a while, so they are larger where each thread still has several, and room."""
+    return batches >= 8 * threads and memory_budget() >= threads * _AMPLE_BYTES
 
 
 def rows_that_fit(rows: int, values: int) -> int:

@@ -7,14 +7,11 @@ from typing import NamedTuple
 
 import polars as pl
 
-from streammetrics.resources.memory import memory_budget
-from streammetrics.sources.batch import BATCH_ROWS, SMALL_ROWS, rows_that_fit
+from streammetrics.sources.batch import BATCH_ROWS, FULL_BATCHES, SMALL_ROWS, are_worth_doubling, rows_that_fit
 from streammetrics.sources.columnar import Span
 from streammetrics.sources.footers import Footer
 from streammetrics.sources.row_groups import Selector
 
-_FULL_BATCHES = 8  # in memory at once; more threads than this take smaller ones
-_AMPLE_BYTES = 1 << 30  # of the memory budget, for each thread
 _MOST_POSTPONED = 3 << 24  # values, on all threads together. Each leaves four bytes behind while its batch is scored.
 
 
@@ -49,10 +46,8 @@ class Run(NamedTuple):
 def runs_of(footer: Footer, selector: Selector, threads: int, on_skip: Callable[[Span], None]) -> Iterator[Run]:
     starts = list(itertools.accumulate(footer.counts, initial=0))
     held: Run | None = None
-    crowding = math.ceil(threads / _FULL_BATCHES)
-    # Each batch holds the GIL for a while, so they are larger where each thread still has several, and room.
-    are_larger = starts[-1] >= 8 * threads * BATCH_ROWS and memory_budget() >= threads * _AMPLE_BYTES
-    most_rows = 2 * BATCH_ROWS if are_larger else BATCH_ROWS
+    crowding = math.ceil(threads / FULL_BATCHES)
+    most_rows = 2 * BATCH_ROWS if are_worth_doubling(starts[-1] / BATCH_ROWS, threads) else BATCH_ROWS
     for group in footer.groups():
         start, rows = starts[group], footer.counts[group]
         bounds = selector.bounds(footer, group)

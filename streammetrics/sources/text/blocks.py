@@ -13,9 +13,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streammetrics.errors import InputError, Place
+from streammetrics.sources.batch import FULL_BATCHES, are_worth_doubling
 from streammetrics.sources.files import File
 
-BLOCK = 1 << 23  # bytes, at most
+BLOCK = 1 << 23  # bytes at most, unless a large file's are doubled
 _BLOCK_ROWS = 1 << 17  # enough that Python's share of the work on a block is small; more only take memory
 HEAD = 1 << 18  # bytes from which a file's layout is judged, unless its lines are very long
 LONGEST_ROW = 1 << 23
@@ -66,13 +67,13 @@ class Text:
                 return lines[:-1]
             size *= 4
 
-    def blocks(self, skip: int) -> Iterator[Load]:
+    def blocks(self, skip: int, threads: int = 1) -> Iterator[Load]:
         """What follows the first `skip` bytes of the head, or the file's `start` if that is later."""
         start = max(self.bom + skip, _as_utf8(self.file, self.file.start, self.encoding))
         if self._ended:
             yield functools.partial(Block.of, self._head[start:], True)
         elif self._seekable:
-            yield from self._ranges(start, self._block_size())
+            yield from self._ranges(start, self._block_size(), threads)
         else:
             yield from self._streamed(start, self._block_size())
 
@@ -85,10 +86,12 @@ class Text:
             more = self._stream.read(size - len(self._head))
             self._head, self._ended = self._head + more, not more
 
-    def _ranges(self, start: int, size: int) -> Iterator[Load]:
+    def _ranges(self, start: int, size: int, threads: int) -> Iterator[Load]:
         """Whichever thread loads one of these reads its bytes. The file closes when the last is done with."""
         assert self.file.size is not None
         end = self.file.size if self.file.end is None else min(self.file.end, self.file.size)
+        if threads <= FULL_BATCHES and are_worth_doubling((end - start) / size, threads):
+            size *= 2
         raw = self.file.open()
 
         def load(offset: int) -> Block:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from streammetrics.errors import InputError, Place
 from streammetrics.keys.values import frame_of
 from streammetrics.options import Reading
+from streammetrics.resources.threads import thread_count
 from streammetrics.sources.batch import Batch, Piece, as_pieces
 from streammetrics.sources.files import File
 from streammetrics.sources.numbers import Mark, is_ambiguous, mark_question, read_numbers, shown_mark
@@ -26,6 +27,10 @@ class Converter:
         """`mark` is what the file's first lines show."""
         self.places, self._is_pipe = places, file.size is None
         self._number, self._request, self._reading, self._mark = number, request, reading, mark
+
+    @property
+    def threads(self) -> int:
+        return thread_count(self._reading.threads)
 
     def in_turn(self, pieces: Iterator[Piece]) -> Iterator[Piece]:
         """A pipe cannot be read again, so its pieces are read in turn until no later cell can be in doubt."""

@@ -69,7 +69,8 @@ class _Parser:
         self._totals = Totals(self._first_position)
 
     def pieces(self) -> Iterator[Piece]:
-        return self._converter.in_turn(row_pieces(self._number, self._text, self, self._converter.places))
+        converter = self._converter
+        return converter.in_turn(row_pieces(self._number, self._text, self, converter.places, converter.threads))
 
     def cut(self, data: NDArray[np.uint8], start: int, stop: int, final: bool) -> Cut:
         dialect = self.dialect

@@ -50,7 +50,7 @@ def read_json(
         fields = _resolve(paths, request, text.file.place)
         converter = Converter(number, text.file, known, request, reading, _mark(records, fields, request, reading))
         parser = LinesParser(fields, paths.values(), request.numbers, converter)
-        return converter.in_turn(row_pieces(number, text, parser, known))
+        return converter.in_turn(row_pieces(number, text, parser, known, converter.threads))
 
     def read(group: list[tuple[int, File]]) -> Iterator[Piece]:
         for number, file in group:

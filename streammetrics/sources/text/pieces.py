@@ -54,12 +54,12 @@ def text_pieces(files: Sequence[tuple[int, File]], read: ReadFiles) -> Iterator[
         yield together(group)
 
 
-def row_pieces(number: int, text: Text, parser: Parser, places: Places) -> Iterator[Piece]:
+def row_pieces(number: int, text: Text, parser: Parser, places: Places, threads: int) -> Iterator[Piece]:
     """A piece for each block of one file."""
 
     def legs(text: Text, names: Sequence[str]) -> Iterator[Leg]:
         leg: Leg | Baton = Baton((number << ROW_BITS) + parser.header_rows + 1, b"")
-        for load in text.blocks(parser.header_bytes):
+        for load in text.blocks(parser.header_bytes, threads):
             leg = Leg(load, parser.cut, leg, functools.partial(describe, names))
             yield leg
 

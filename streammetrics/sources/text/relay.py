@@ -91,6 +91,8 @@ class Leg:
             if len(text) > blocks.LONGEST_ROW and not _after_last_line(block.data, 0, blocks.LONGEST_ROW):
                 raise blocks.too_long(self._describe(position))
             cut = self._cut(block, 0)
+        if block.stop > blocks.LONGEST_ROW and len(long := np.flatnonzero(np.diff(cut.ends) > blocks.LONGEST_ROW)):
+            raise blocks.too_long(self._describe(position + int(long[0])))
         self._rows, count = Rows(cut, position, block.final), len(cut.verdicts)
         return Baton(position + count, block.data[cut.offset(count) : block.stop].tobytes())
 

@@ -36,7 +36,7 @@ def cut_cells(data: NDArray[np.uint8], start: int, stop: int, final: bool, separ
     marks = room_for_marks(stop)
     for bytes_in_a_row in (SHORT_ROW, 1):  # counting the rows first would take a pass of its own
         room = (stop - start) // bytes_in_a_row + 2 * _SPARE
-        ends, cells_before, verdicts = np.empty(room, np.int32), np.empty(room, np.int32), np.zeros(room, np.uint8)
+        ends, cells_before, verdicts = np.empty(room, np.int32), np.empty(room, np.int32), np.empty(room, np.uint8)
         limits = start, stop, final, blocks.LONGEST_ROW
         rows = _find_ends(data, *limits, separator, width, marks, ends, cells_before, verdicts)
         if rows != _NO_ROOM:
@@ -67,7 +67,9 @@ def _find_ends(
     """Fills the arrays of a CutCells, and returns the number of whole rows."""
     ends[0], cells_before[0], rows = start - 1, 0, 0
     while True:
+        first = rows
         rows = _find_regular_ends(data, stop, separator, marks, ends, cells_before, rows)
+        verdicts[first:rows] = GOOD
         if rows + _SPARE > len(ends):
             return _NO_ROOM
         at = ends[rows] + 1
@@ -78,9 +80,10 @@ def _find_ends(
         if verdict == _UNDECIDED:
             return rows
         if verdict != GOOD:  # only its first line is lost, however far the quote seemed to run
-            end, verdicts[rows] = at, verdict
+            end = at
             while not line_ends_at(data, end) & 1:
                 end += 1
+        verdicts[rows] = verdict
         rows += 1
         ends[rows], cells_before[rows] = end, cells_before[rows - 1] + count
 

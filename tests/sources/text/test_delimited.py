@@ -282,3 +282,11 @@ def test_aligned_text_may_hold_single_spaces(groups, write, key):
     )
     found = groups(write(text))
     assert (found.pop("New York"), *found.values()) == (1, 2)
+
+
+@pytest.mark.parametrize("threads", [1, 9], ids=["in one block", "across blocks"])
+def test_a_row_past_the_limit_is_refused_wherever_blocks_end(refusal, write, monkeypatch, threads):
+    monkeypatch.setattr(blocks, "LONGEST_ROW", 1 << 20)
+    monkeypatch.setattr(blocks, "BLOCK", 1 << 20)
+    path = write("y,p,note\n1,2,\n1,2," + "x" * (3 << 19) + "\n" + "1,2,short\n" * 900_000)
+    assert "row 3 is longer than the limit" in refusal(path, threads=threads)
