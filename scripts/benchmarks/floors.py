@@ -18,10 +18,12 @@ _READER_OPTIONS = {"pre_buffer": False, "page_checksum_verification": True}
 
 
 def reading(path, columns):
-    """A contender. The files must be Parquet or CSV."""
+    """A contender, if the path is one plain CSV file or holds Parquet."""
     if path.endswith(".csv"):
         return _converting(path, columns)
     files = sorted(glob.glob(peers.pattern(path)))
+    if not files[0].endswith(".parquet"):
+        return None
     schema = pq.read_schema(files[0])
     leaves = [schema.get_field_index(name) for name in columns]
     texts = [leaf for leaf in leaves if not pa.types.is_primitive(schema.field(leaf).type)]

@@ -40,8 +40,8 @@ def scan(what, file, target, shortcut=None, **given):
         contenders = contenders_for(path, PAIR | given)
         if shortcut:
             contenders["Polars"] = functools.partial(shortcut, path)
-        if file.kind != "jsonl":
-            contenders["read"] = floors.reading(path, _columns_used(PAIR | given))
+        if read := floors.reading(path, _columns_used(PAIR | given)):
+            contenders["read"] = read
         yield compare(f"{what}, {file.size(data)}", contenders, repeats, target)
 
     return run
@@ -61,8 +61,8 @@ def scan_in_detail(what, file, in_memory=False, extra=None, with_pandas=False, t
             contenders["textbook"] = functools.partial(peers.with_polars, source, **options, textbook=True)
         if with_pandas:
             contenders["pandas"] = functools.partial(peers.with_pandas, source, **options)
-        if not in_memory:
-            contenders["read"] = functools.partial(_read_only, source, used)
+        if not in_memory and (read := floors.reading(path, used)):
+            contenders["read"] = read
         yield compare(f"{what}, {file.size(data)}", contenders, repeats)
         if not in_memory and (peak := peak_memory(evaluate, source, **ours)):
             yield Figure(f"Peak memory, {file.size(data)}", peak, "MB")
@@ -74,8 +74,3 @@ def _columns_used(options):
     used = [options["y_true"], *options["y_pred"], *options.get("by", ())]
     used += [options[name] for name in ("weight", "time") if name in options]
     return used + (pl.sql_expr(options["where"]).meta.root_names() if "where" in options else [])
-
-
-def _read_only(source, columns):
-    for _ in peers.scan(source).select(columns).collect_batches():
-        pass
