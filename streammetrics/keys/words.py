@@ -15,7 +15,7 @@ from streammetrics.keys.values import is_text
 
 # Every 64-bit word can be a key, so null is one drawn at random: 5e-20 that a given key equals it.
 _NULL = secrets.randbits(64) - 2**63
-_SAMPLE = 4096
+_SAMPLE, _MEASURED = 4096, 256
 _TEXT_OVERHEAD = 64  # bytes that Polars spends on finding a category, beside its text
 
 
@@ -59,8 +59,9 @@ class _ColumnCoder:
         if not isinstance(key.dtype, pl.Categorical):
             key = key.cast(pl.String).cast(self._kind)
         codes = key.to_physical()
-        self._measure(key, codes)
-        return _bits(codes) if codes.has_nulls() else codes.to_numpy().view(np.int32)
+        words = _bits(codes) if codes.has_nulls() or codes.dtype != pl.UInt32 else codes.to_numpy().view(np.int32)
+        self._measure(key, codes.max(), words)
+        return words
 
     def values(self, words: Ints) -> pl.Series:
         kind, key = self._kind, pl.Series(self._sample.name, words)
@@ -75,15 +76,15 @@ class _ColumnCoder:
             return key if isinstance(kind, pl.Enum) else key.cast(pl.String)
         return key.cast(kind)
 
-    def _measure(self, key: pl.Series, codes: pl.Series) -> None:
+    def _measure(self, key: pl.Series, highest: object, words: NDArray[np.integer]) -> None:
         """Codes count up from 0, so the highest says how many texts are new. A sample gives their length."""
-        highest = codes.max()
         with self._measuring:
             if not isinstance(highest, int) or highest < self._codes_seen:
                 return
-            new = key.filter(codes >= self._codes_seen)
-            lengths = new.gather_every(1 + len(new) // _SAMPLE).unique().cast(pl.String).str.len_bytes()
-            self.nbytes += (highest + 1 - self._codes_seen) * (int(lengths.to_numpy().mean()) + _TEXT_OVERHEAD)
+            rows = np.flatnonzero((words >= self._codes_seen) & (words <= highest))
+            sample = set(key[rows[:: 1 + len(rows) // _MEASURED]])
+            length = sum(len(text.encode()) for text in sample) // len(sample)
+            self.nbytes += (highest + 1 - self._codes_seen) * (length + _TEXT_OVERHEAD)
             self._codes_seen = highest + 1
 
 

@@ -43,7 +43,7 @@ def read_parquet_files(
 ) -> Iterator[Piece]:
     """A piece is some row groups of a large file, or several small files."""
     threads = thread_count(reading.threads)
-    decoder, is_remote = _Decoder(places, request, threads), bool(files[0][1].filesystem)
+    decoder, is_remote = _Decoder(places, request, threads, len(files)), bool(files[0][1].filesystem)
     for small, neighbours in itertools.groupby(files, lambda item: is_small(item[1])):
         run = list(neighbours)
         if small and not is_remote:
@@ -81,8 +81,8 @@ class _Alike:
 
 
 class _Decoder:
-    def __init__(self, places: Sequence[str], request: Request, threads: int) -> None:
-        self._places, self._request, self._threads = places, request, threads
+    def __init__(self, places: Sequence[str], request: Request, threads: int, files: int) -> None:
+        self._places, self._request, self._threads, self._files = places, request, threads, files
         self._frames = FrameMaker(request)
         self._latest: Selector | None = None
 
@@ -136,14 +136,17 @@ class _Decoder:
         constants, start = run.constants, run.start
         unread = {*run.postponed, *(self._request.where_only if run.passes_where else ())}
         postponed = functools.partial(self._one_by_one, footer, selector, run)
+        # Where row groups are too few for the threads, pyarrow's take a column each, unless those would be too many.
+        has_idle_threads = self._files * len(footer.counts) < self._threads
+        by_column = has_idle_threads and min(len(selector.all_leaves), pa.cpu_count()) <= self._threads
         with footer.opened(selector.dictionaries(footer, run.groups.start)) as reader:
 
             def decoded(left_out: Collection[str]) -> Any:
                 leaves = selector.leaves({*left_out, *unread})
                 # Batches would end wherever a dictionary does, and postponed columns have all the run's rows.
                 if len(run.groups) > 1 or run.postponed:
-                    return [_joined([reader.read_row_groups(list(run.groups), leaves, use_threads=False)])]
-                return reader.iter_batches(run.batch_rows, list(run.groups), leaves, use_threads=False)
+                    return [_joined([reader.read_row_groups(list(run.groups), leaves, use_threads=by_column)])]
+                return reader.iter_batches(run.batch_rows, list(run.groups), leaves, use_threads=by_column)
 
             reads = decoded(constants)
             if not self._request.times.isdisjoint(constants):

@@ -15,7 +15,7 @@ from streammetrics.kernels.compiling import Ints, OutInts, kernel
 from streammetrics.keys.buckets import bucket_starts, zone_of
 from streammetrics.keys.values import as_text, is_text
 from streammetrics.options.spans import DAY, Span
-from streammetrics.sources.batch import Batch
+from streammetrics.sources.batch import SMALL_ROWS, Batch
 from streammetrics.sources.conversions import parsed
 from streammetrics.sources.numbers import MISSING, Mark, number_column, read_numbers
 lazy from streammetrics.sources.dates import Order, is_either_way, order_question, shown_order, written_times
@@ -37,7 +37,7 @@ _A_NUMBER = (
 _FIRST_SECOND, _LAST_SECOND = -62_135_510_400, 253_402_300_800  # years 1 to 9999
 _NO_BUCKET = np.iinfo(np.int64).min
 _STRIP = 256  # times that are tested at once
-_LONG_RUN = 1024  # rows in a slot, on average, from which it pays to take them together
+_LONG_RUN = 64  # rows in a slot, on average, from which it pays to take them together
 _PAGE = 4096  # slots by which a table of buckets is rounded out, so that batches share it
 
 
@@ -202,15 +202,15 @@ class Clock:
 
     def long_runs(self, times: pl.Series) -> Ints | None:
         """If the times ascend slowly: the rows that start a slot of time, which no bucket edge can cut."""
-        if len(times) < _LONG_RUN or times.has_nulls() or not isinstance(times.dtype, pl.Datetime):
+        if len(times) < SMALL_ROWS or times.has_nulls() or not isinstance(times.dtype, pl.Datetime):
             return None
         ticks, per_second = times.cast(pl.Int64).to_numpy(), _PER_SECOND[times.dtype.time_unit]
         earliest, latest = int(ticks[0]), int(ticks[-1])
         slot = self._grain(times, earliest // per_second) * per_second
-        edges = range((earliest // slot + 1) * slot, latest + 1, slot)
         if latest - earliest > slot * len(ticks) // _LONG_RUN or not _ascend(ticks):
             return None
-        return np.unique([0, *ticks.searchsorted(np.array(edges, dtype=np.int64))])
+        edges = np.arange(earliest // slot + 1, latest // slot + 1) * slot
+        return np.unique(np.append(0, ticks.searchsorted(edges)))
 
     def _grain(self, times: pl.Series, earliest_second: int) -> int:
         """The length of a slot, in seconds."""

@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import functools
 import io
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -90,6 +91,7 @@ class Text:
         """Whichever thread loads one of these reads its bytes. The file closes when the last is done with."""
         assert self.file.size is not None
         end = self.file.size if self.file.end is None else min(self.file.end, self.file.size)
+        size = min(size, max(math.ceil((end - start) / threads), BLOCK // 4))
         if threads <= FULL_BATCHES and are_worth_doubling((end - start) / size, threads):
             size *= 2
         raw = self.file.open()
