@@ -16,6 +16,8 @@ from streammetrics.statistics.sketches import MOST_VALUES, ErrorSketch, Sketch, 
 from streammetrics.statistics.sums import Maximum
 from streammetrics.statistics.worst import WorstRow, WorstRows, challengers, worst_of
 
+_STRIP = MOST_VALUES * 9 // 8  # rows; one strip of values that seldom repeat shows that they are too many
+
 
 class Times(NamedTuple):
     ticks: Ints  # the lowest int64 where there is no time
@@ -94,8 +96,8 @@ class _Truths:
         return self._counter.nbytes
 
     def add(self, rows: ModelRows, groups: Ints, size: int) -> None:
-        for start in range(0, len(rows.y), MOST_VALUES):
-            strip = slice(start, start + MOST_VALUES)
+        for start in range(0, len(rows.y), _STRIP):
+            strip = slice(start, start + _STRIP)
             self._add_strip(rows.y[strip], rows.p[strip], rows.w[strip], groups[strip])
             if self._bins.size > MOST_VALUES and self._dropped < SKETCH_DROPS:
                 sketch = self.statistic(size)
@@ -132,10 +134,13 @@ class _Errors(_Truths):
     KIND = ErrorSketch
 
     def add(self, rows: ModelRows, groups: Ints, size: int) -> None:
-        if self._dropped:
-            self._counter.count(Grid.SKETCH, rows.y, rows.p, rows.w, groups)
-        else:
-            super().add(rows, groups, size)
+        start = 0
+        while start < len(rows.y) and not self._dropped:
+            strip = slice(start, start + _STRIP)
+            super().add(rows.within(strip), groups[strip], size)
+            start += _STRIP
+        if start < len(rows.y):
+            self._counter.count(Grid.SKETCH, rows.y[start:], rows.p[start:], rows.w[start:], groups[start:])
 
     def statistic(self, size: int) -> Sketch:
         if not self._dropped:

@@ -54,6 +54,9 @@ class Statistic(ABC):
         """`size` new cells, where targets[i] takes in cell i of the stacked parts."""
         return cls.stacked(parts).regrouped(np.arange(len(targets)), targets, size)
 
+    def take(self, cells: Ints) -> Self:
+        return self.regrouped(cells, np.arange(len(cells)), len(cells))
+
     def blank(self, size: int) -> Self:
         """Cells with no rows."""
         return self.regrouped(NO_INTEGERS, NO_INTEGERS, size)

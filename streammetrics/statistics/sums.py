@@ -38,6 +38,9 @@ class Fixed(Statistic):
         self._fold(np.ascontiguousarray(self.floats), sources, targets, out)
         return self._with(out)
 
+    def take(self, cells: Ints) -> Self:
+        return self._with(self.floats.take(cells, axis=0))
+
     @classmethod
     def merged(cls, parts: Sequence[Self], targets: Ints, size: int) -> Self:
         """Only small parts are stacked. A large one is folded from where it lies."""

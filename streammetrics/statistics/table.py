@@ -69,7 +69,8 @@ class Table:
     def take(self, rows: Ints) -> Table:
         """These rows, in this order."""
         keys = self.keys[rows] if self.keys.width else pl.DataFrame(height=len(rows))
-        return self.regrouped(rows, np.arange(len(rows)), keys)
+        cells = self._cells(rows)
+        return Table(keys, self.models, _each(lambda parts: parts[0].take(cells), [self.statistics], len(cells)))
 
     def rekeyed(self, keys: pl.DataFrame) -> Table:
         """Give each row a new key, and combine the rows that then share one."""
