@@ -80,7 +80,7 @@ class Index:
                 expected = self.size + (len(numbers) - done) // 2 if are_nearly_all_new else min(len(numbers), 1023)
                 self._rehash(max(2 * self.size, expected))
             table = self._slots, self._known, self.size, self._room()
-            done, self.size = _probe(strips.places, strips.room, done, *table, numbers)
+            done, self.size = _probe(strips.addresses, strips.room, done, *table, numbers)
 
     def _room(self) -> int:
         return len(self._slots) // _sparseness(len(self._slots))
@@ -89,8 +89,9 @@ class Index:
         capacity = 16
         while capacity // _sparseness(capacity) < room:
             capacity *= 2
-        self._slots, known = np.zeros((capacity, self._slots.shape[1]), dtype=np.int64), self._known_strips()
-        _probe(known.places, known.room, 0, self._slots, self._known, 0, self.size, np.empty(self.size, dtype=np.int64))
+        self._slots = np.zeros((capacity, self._slots.shape[1]), dtype=np.int64)
+        known, numbers = self._known_strips(), np.empty(self.size, dtype=np.int64)
+        _probe(known.addresses, known.room, 0, self._slots, self._known, 0, self.size, numbers)
 
     def _known_strips(self) -> Strips:
         return Strips(self._known[:, : self.size])
@@ -134,12 +135,12 @@ def _with_rows(words: Words, rows: dict[int, Ints]) -> Words:
 
 @kernel
 def _probe(
-    places: Ints2, words: OutInts2, start: int, slots: OutInts2, known: OutInts2, size: int, room: int, out: OutInts
+    addresses: Ints2, words: OutInts2, start: int, slots: OutInts2, known: OutInts2, size: int, room: int, out: OutInts
 ) -> tuple[int, int]:
     """Number keys from `start` until the table is full. Returns how far it got, and the new size."""
     for low in range(start, len(out), STRIP):
         strip = out[low : low + STRIP]
-        load_strip(places, low, len(strip), words)
+        load_strip(addresses, low, len(strip), words)
         # The same code with a constant width compiles to a loop that is twice as fast.
         if len(words) == 1:
             done, size = _probe_strip(words, 1, slots, known, size, room, strip)

@@ -59,7 +59,7 @@ class Memo:
 
     def recall(self, strips: Strips, known: OutInts2, size: int, numbers: OutInts) -> tuple[int, int]:
         """New keys join the `size` that are `known`. Returns the new size, and how many lay off the grid and got -1."""
-        return _recall(strips.places, strips.room, self._grid, self._places, known, size, numbers)
+        return _recall(strips.addresses, strips.room, self._grid, self._places, known, size, numbers)
 
 
 def _axes_through(values: list[list[int]], earlier: Memo | None) -> list[Axis] | None:
@@ -90,12 +90,12 @@ def steps_from_low(value: int, low: int, twos: np.uint64, inverse: np.uint64) ->
 
 @kernel
 def _recall(
-    places: Ints2, words: OutInts2, grid: Ints2, memo: OutSmallInts, known: OutInts2, size: int, out: OutInts
+    addresses: Ints2, words: OutInts2, grid: Ints2, memo: OutSmallInts, known: OutInts2, size: int, out: OutInts
 ) -> tuple[int, int]:
     end, outside = np.uint64(len(memo) - 1), 0
     for start in range(0, len(out), STRIP):
         strip = out[start : start + STRIP]  # holds places in the memo, and then numbers
-        load_strip(places, start, len(strip), words)
+        load_strip(addresses, start, len(strip), words)
         _find_places(words, grid, end, strip)
         for i in range(len(strip) if len(memo) > _CACHED_POINTS else 0):
             prefetch(memo, strip[i])

@@ -9,21 +9,21 @@ from streammetrics.kernels.compiling import Ints2, OutInts2, inner
 from streammetrics.kernels.intrinsics import integers_at, small_integers_at
 
 STRIP = 256  # keys
-_ADDRESS, _STRIDE = range(2)  # the columns of `Strips.places`; a stride is in bytes
+_ADDRESS, _STRIDE = range(2)  # the columns of `Strips.addresses`; a stride is in bytes
 _NARROW, _WIDE = 4, 8
 
 Words = Ints2 | Sequence[NDArray[np.integer]]  # a row for each word, and a column for each key
 
 
 class Strips:
-    """A kernel takes `places` and `room`, and hands them to `load_strip`."""
+    """A kernel takes `addresses` and `room`, and hands them to `load_strip`."""
 
     def __init__(self, words: Words) -> None:
         self.words = [_readable(row) for row in words]
         self.keys = len(self.words[0])
         if any(row.shape != (self.keys,) for row in self.words):
             raise TypeError(f"Each word must have {self.keys} values.")
-        self.places = np.array([(row.ctypes.data, row.strides[0]) for row in self.words], dtype=np.int64)
+        self.addresses = np.array([(row.ctypes.data, row.strides[0]) for row in self.words], dtype=np.int64)
         self.room = np.empty((len(self.words), STRIP), dtype=np.int64)
 
 
@@ -44,11 +44,11 @@ def stacked(words: Words) -> Ints2:
 
 
 @inner
-def load_strip(places: Ints2, start: int, count: int, room: OutInts2) -> None:
+def load_strip(addresses: Ints2, start: int, count: int, room: OutInts2) -> None:
     """Puts the words of `count` keys, from `start`, in the rows of `room`."""
-    for word in range(len(places)):
-        out, stride = room[word], places[word, _STRIDE]
-        first = places[word, _ADDRESS] + start * stride
+    for word in range(len(addresses)):
+        out, stride = room[word], addresses[word, _STRIDE]
+        first = addresses[word, _ADDRESS] + start * stride
         narrow, wide = small_integers_at(first), integers_at(first)
         if stride == _NARROW:
             for i in range(count):

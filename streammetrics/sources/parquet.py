@@ -107,7 +107,7 @@ class _Decoder:
     def _sets_of(self, footers: Iterable[Footer]) -> list[_Alike]:
         """Without the files that `where` rules out."""
         sets: list[_Alike] = []
-        last = _Alike(self._latest)
+        last = _Alike(None)
         for footer in footers:
             rows = sum(footer.counts)
             own = self._selector(footer, last.selector or self._latest) if 0 < rows < SMALL_ROWS else None
@@ -120,7 +120,7 @@ class _Decoder:
                 continue
             coded = own.dictionaries(footer, 0) if rows >= _WORTH_CODING else []
             is_full = last.rows >= BATCH_ROWS // 2 or last.values + values > BATCH_VALUES
-            if not sets or own is not last.selector or coded != last.coded or is_full:
+            if own is not last.selector or coded != last.coded or is_full:
                 sets.append(last := _Alike(own, coded))
             last.footers.append(footer)
             last.rows, last.values = last.rows + rows, last.values + values

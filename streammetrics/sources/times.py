@@ -207,7 +207,8 @@ class Clock:
         ticks, per_second = times.cast(pl.Int64).to_numpy(), _PER_SECOND[times.dtype.time_unit]
         earliest, latest = int(ticks[0]), int(ticks[-1])
         slot = self._grain(times, earliest // per_second) * per_second
-        if latest - earliest > slot * len(ticks) // _LONG_RUN or not _ascend(ticks):
+        # A fresh series, since Polars would trust a flag that the user may have set wrongly.
+        if latest - earliest > slot * len(ticks) // _LONG_RUN or not pl.Series(ticks).is_sorted():
             return None
         edges = np.arange(earliest // slot + 1, latest // slot + 1) * slot
         return np.unique(np.append(0, ticks.searchsorted(edges)))
@@ -249,17 +250,6 @@ def _extremes(values: Ints) -> tuple[int, int]:
     for i in range(len(values)):
         low, high = min(low, values[i]), max(high, values[i])
     return low, high
-
-
-@kernel
-def _ascend(ticks: Ints) -> bool:
-    for start in range(1, len(ticks), _STRIP):
-        strip, before, falls = ticks[start : start + _STRIP], ticks[start - 1 :], 0
-        for i in range(len(strip)):
-            falls += strip[i] < before[i]
-        if falls:
-            return False
-    return True
 
 
 @kernel
